@@ -1,0 +1,1 @@
+"""Federated learning that reaches real devices."""

@@ -1,0 +1,1 @@
+"""The device: join a fleet, fetch the plan, train, upload."""

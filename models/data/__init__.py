@@ -1,0 +1,1 @@
+"""Examples, the files they come from, and their partition over clients."""

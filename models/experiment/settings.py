@@ -1,0 +1,91 @@
+"""The tables and keys of an experiment file."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pocketfed.models.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
+
+Task = Literal["classification", "binary", "regression", "tokens"]
+BatchSize = Count | Literal["full"]
+BelowOne = Annotated[float, Rule("at least 0 and below 1", lambda number: 0 <= number < 1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    name: Literal["2nn", "cnn", "cifar-cnn", "char-lstm"] | None = None
+    file: str | None = None
+    task: Task | None = None
+
+    def __post_init__(self) -> None:
+        if (self.name is None) == (self.file is None):
+            raise RecordError("[model] needs either name or file, and not both")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    name: Literal["mnist", "mnist-sample"] | None = None
+    dir: str | None = None
+    path: str | None = None
+    test_path: str | None = None
+    partition: Literal["iid", "shards", "natural"] | None = None
+    clients: Annotated[int, between(1, 1_000_000)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.name is None) == (self.path is None):
+            raise RecordError("[data] needs either name or path, and not both")
+        if self.path is not None and self.dir is not None:
+            raise RecordError("data.dir goes with data.name, not with data.path")
+        if self.name is not None and self.test_path is not None:
+            raise RecordError("data.test_path goes with data.path, not with data.name")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    rounds: Count = 100
+    fraction: Share = 0.1
+    epochs: Annotated[int, between(1, 10_000)] = 1
+    batch_size: BatchSize = 10
+    learning_rate: Positive = 0.1
+    proximal: NonNegative = 0.0
+    seed: Whole = 0
+    target_accuracy: Share | None = None
+
+    def batch_for(self, examples: int) -> int:
+        return examples if self.batch_size == "full" else min(self.batch_size, examples)
+
+    def steps_for(self, examples: int) -> int:
+        return self.epochs * math.ceil(examples / self.batch_for(examples))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
+    optimizer: Literal["sgd", "momentum", "adam", "yogi"] = "sgd"
+    learning_rate: Positive | None = None
+    momentum: BelowOne = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetSettings:
+    min_devices: Count | None = None
+    over_selection: Annotated[float, between(0, 10)] = 0.0
+    quorum: Share = 0.5
+    deadline: Positive | None = None
+    heartbeat: Annotated[float, between(0.05, 3600)] = 10.0
+    bounds: bool = True
+    simulated_dropout: BelowOne = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionSettings:
+    level: Literal["none"] = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model: ModelSettings
+    data: DataSettings
+    training: TrainingSettings = TrainingSettings()
+    server: ServerSettings = ServerSettings()
+    fleet: FleetSettings = FleetSettings()
+    compression: CompressionSettings = CompressionSettings()

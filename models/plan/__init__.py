@@ -1,0 +1,1 @@
+"""The exported plan, and running it on LiteRT."""

@@ -1,0 +1,1 @@
+"""The rules of a round, shared by the simulator and the coordinator."""

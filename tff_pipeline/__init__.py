@@ -1,0 +1,1 @@
+"""The federated process as TFF computations, the simulator and plan export."""
