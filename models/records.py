@@ -55,12 +55,16 @@ def read_record(kind: type[Record], value: object, *, skip_unknown: bool = False
     return typing.cast(Record, _read(kind, value, "", skip_unknown))
 
 
-def plain(record: Any) -> Any:
+def plain(record: Any, *, skip_defaults: bool = False) -> Any:
     """The inverse of `read_record`."""
     if dataclasses.is_dataclass(record):
-        return {field.name: plain(getattr(record, field.name)) for field in dataclasses.fields(record)}
+        return {
+            field.name: plain(value, skip_defaults=skip_defaults)
+            for field in dataclasses.fields(record)
+            if (value := getattr(record, field.name)) != field.default or not skip_defaults
+        }
     if isinstance(record, tuple):
-        return [plain(item) for item in record]
+        return [plain(item, skip_defaults=skip_defaults) for item in record]
     return record
 
 

@@ -71,7 +71,7 @@ class FleetSettings:
     over_selection: Annotated[float, between(0, 10)] = 0.0
     quorum: Share = 0.5
     deadline: Positive | None = None
-    heartbeat: Annotated[float, between(0.05, 3600)] = 10.0
+    heartbeat: Annotated[float, between(0.2, 3600)] = 10.0
     bounds: bool = True
     simulated_dropout: BelowOne = 0.0
 

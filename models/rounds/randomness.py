@@ -29,7 +29,8 @@ def draws(count: int, *words: object) -> NDArray[np.uint64]:
     state += np.uint64(stream_key(*words))
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    state ^= state >> np.uint64(31)
+    return state
 
 
 def uniforms(count: int, *words: object) -> NDArray[np.float64]:

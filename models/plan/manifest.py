@@ -1,0 +1,57 @@
+"""A plan's manifest.json: all that a device or a coordinator needs to know about the graphs beside it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.records import Count, Whole, matching
+from pocketfed.models.rounds.bounds import Scale
+
+PLAN_FORMAT: Literal[1] = 1
+
+Digest = Annotated[str, matching("[0-9a-f]{64}", "a SHA-256 digest in lower-case hexadecimal")]
+
+
+@dataclass(frozen=True)
+class BlobRef:
+    """Names some bytes by their content."""
+
+    sha256: Digest
+    size: Whole
+
+    @classmethod
+    def of(cls, content: bytes) -> "BlobRef":
+        return cls(hashlib.sha256(content).hexdigest(), len(content))
+
+
+@dataclass(frozen=True)
+class OptimizerSlot:
+    """One float32 vector of the server optimizer's state, and the value that fills it at the start."""
+
+    name: str
+    size: Count
+    initial: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Fingerprints of what a plan was made from, by which a run knows it again."""
+
+    model_code: Digest | None
+    initial_weights: Digest
+    data: Digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: Literal[1]
+    settings: Settings
+    model: ModelSpec
+    pixels: bool
+    scale: Scale
+    optimizer: tuple[OptimizerSlot, ...]
+    origin: Origin
+    model_graph: BlobRef
+    server_graph: BlobRef

@@ -1,0 +1,76 @@
+"""A LiteRT runtime for each core, for the machines that train or evaluate on many examples at once."""
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from pocketfed.models.data.examples import Examples, Vector
+from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.plan.runtime import Runtime, Score
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 16
+_EVALUATION_SLICE = 1000  # Fixed, so that a score does not depend on the number of cores.
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class RuntimePool:
+    def __init__(self, graph: bytes, spec: ModelSpec, *, threads: int | None = None) -> None:
+        self._threads = threads or min(usable_cores(), _MAX_THREADS)
+        self._executor = ThreadPoolExecutor(self._threads, thread_name_prefix="pocketfed-runtime")
+        self._idle: queue.SimpleQueue[Runtime] = queue.SimpleQueue()
+        for _ in range(self._threads):
+            self._idle.put(Runtime(graph, spec))
+        self.closing = threading.Event()  # Long work polls this, so that Ctrl-C does not wait for it.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closing.set()
+        self._executor.shutdown(cancel_futures=True)
+
+    def map(self, work: Callable[[Runtime, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order. Only a few are ever held, however many items there are."""
+
+        def run(item: Item) -> Result:
+            runtime = self._idle.get()
+            try:
+                return work(runtime, item)
+            finally:
+                self._idle.put(runtime)
+
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(self._executor.submit(run, item))
+            if len(ahead) > 4 * self._threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+    def evaluate(self, weights: Vector, examples: Examples) -> Score:
+        slices = (
+            slice(start, start + _EVALUATION_SLICE) for start in range(0, len(examples), _EVALUATION_SLICE)
+        )
+        return combined(
+            self.map(lambda runtime, rows: runtime.evaluate(weights, examples.take(rows)), slices)
+        )
+
+
+def combined(scores: Iterable[Score]) -> Score:
+    """The score of all the examples together."""
+    parts = [score for score in scores if score.count]
+    count = sum(score.count for score in parts)
+    loss = sum(score.loss * score.count for score in parts) / max(count, 1)
+    if not parts or parts[0].accuracy is None:
+        return Score(loss, None, count)
+    return Score(loss, sum((score.accuracy or 0.0) * score.count for score in parts) / count, count)

@@ -1,0 +1,188 @@
+"""Training, scoring and predicting through the signatures of model.tflite, with NumPy and LiteRT alone."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketfed.models.data.examples import Array, Examples, Vector
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.litert import Interpreter, load_interpreter
+from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.plan.schedule import Steps, calls
+from pocketfed.models.rounds.randomness import Epoch
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    weights: Vector
+    loss: float
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over `count` labels: one an example, unless examples have several. Padding is not counted."""
+
+    loss: float
+    accuracy: float | None
+    count: int
+
+    @classmethod
+    def of(cls, spec: ModelSpec, y: Array, *, loss: Array, correct: Array) -> "Score":
+        """The score from each example's summed loss and number of correct labels."""
+        count = int(spec.labels_per_example(y).sum())
+        if count == 0:
+            raise PocketfedError("there are no labels to score the model on")
+        accuracy = None if spec.task == "regression" else float(correct.sum(dtype=np.float64)) / count
+        return cls(float(loss.sum(dtype=np.float64)) / count, accuracy, count)
+
+
+class Runtime:
+    """A compiled model. It keeps nothing between calls, so clients can share it, one thread at a time."""
+
+    def __init__(self, content: bytes, spec: ModelSpec, *, threads: int = 1) -> None:
+        self.spec = spec
+        self._content = content
+        self._threads = threads
+
+    def train(
+        self,
+        weights: Vector,
+        examples: Examples,
+        epochs: Iterable[Epoch],
+        *,
+        learning_rate: float,
+        proximal: float = 0.0,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Trained:
+        """Run SGD from `weights`. `on_progress` hears how many examples are done, and may raise to stop."""
+        self.spec.check_vector(weights)
+        x, y = self._inputs(examples.x), self._labels(examples)
+        train = self._train
+        if proximal and not train.takes("proximal"):
+            raise PocketfedError(
+                "this plan was exported without FedProx: set training.proximal and export again"
+            )
+        train.feed(weights=weights, anchor=weights, learning_rate=learning_rate, proximal=proximal)
+        labels = self.spec.labels_per_example(y)
+        seen, loss_sum = 0, 0.0
+        pending: Array | None = None  # The update so far of a batch that takes several calls.
+        for steps in calls(
+            epochs, labels, batch_size=self.spec.batch_size, steps=train.steps, rows=train.rows
+        ):
+            loss_sum += train.run(x, y, steps)
+            if pending is not None:
+                pending += train.update()
+            elif not steps.ends_batch[-1]:
+                pending = train.update().copy()
+            if steps.ends_batch[-1]:
+                train.apply(pending)
+                pending = None
+            seen += int(np.count_nonzero(steps.mask))
+            if on_progress is not None:
+                on_progress(seen)
+        if seen == 0:
+            raise PocketfedError("there are no examples to train on")
+        return Trained(train.weights(), loss_sum / seen)
+
+    def evaluate(self, weights: Vector, examples: Examples) -> Score:
+        y = self._labels(examples)
+        scores = self._run_in_blocks("evaluate", weights, x=self._inputs(examples.x), y=y)
+        return Score.of(self.spec, y, loss=scores["loss"], correct=scores["correct"])
+
+    def infer(self, weights: Vector, x: Array) -> Array:
+        """Probabilities, or values for regression."""
+        return self._run_in_blocks("infer", weights, x=self._inputs(x))["predictions"]
+
+    @functools.cached_property
+    def _interpreter(self) -> Interpreter:
+        return load_interpreter(self._content, threads=self._threads)
+
+    @functools.cached_property
+    def _train(self) -> "_TrainSignature":
+        return _TrainSignature(self._interpreter)
+
+    def _run_in_blocks(self, signature: str, weights: Vector, **columns: Array) -> dict[str, Array]:
+        self.spec.check_vector(weights)
+        weights = np.asarray(weights, np.float32)
+        # A runner that is kept would count as a view of the interpreter's memory, and block `train`.
+        runner = self._interpreter.get_signature_runner(signature)
+        try:
+            rows, total = runner.get_input_details()["x"]["shape"][0], len(columns["x"])
+            results = {
+                name: np.empty((total, *details["shape"][1:]), np.float32)
+                for name, details in runner.get_output_details().items()
+            }
+            for start in range(0, total, rows):
+                used = min(rows, total - start)
+                block = slice(start, start + rows) if used == rows else start + np.arange(rows) % used
+                with _reporting_faults():
+                    outputs = runner(weights=weights, **{name: data[block] for name, data in columns.items()})
+                for name, values in outputs.items():
+                    results[name][start : start + used] = values[:used]
+        finally:
+            del runner
+        return results
+
+    def _inputs(self, x: Array) -> Array:
+        return _checked("inputs", x, self.spec.input_shape, self.spec.input_dtype, self.spec.vocabulary)
+
+    def _labels(self, examples: Examples) -> Array:
+        if len(examples.x) != len(examples.y):
+            raise PocketfedError(f"there are {len(examples.x):,} inputs but {len(examples.y):,} labels")
+        return _checked("labels", examples.y, self.spec.label_shape, self.spec.label_dtype, self.spec.classes)
+
+
+class _TrainSignature:
+    """`train` is the file's first subgraph, so its tensors can be read and written where they lie."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+        details = interpreter.get_input_details() + interpreter.get_output_details()
+        self._views = {tensor["name"]: interpreter.tensor(tensor["index"]) for tensor in details}
+        self.update = self._views["update"]
+        self.steps, self.rows = self._views["mask"]().shape
+
+    def takes(self, name: str) -> bool:
+        return name in self._views
+
+    def feed(self, **inputs: Array | float) -> None:
+        """Set those of `inputs` that this model has a use for."""
+        for name, values in inputs.items():
+            if name in self._views:
+                self._views[name]()[...] = values
+
+    def run(self, x: Array, y: Array, steps: Steps) -> float:
+        """Compute the update for `steps`, and return their loss summed over examples."""
+        x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
+        self.feed(y=y[steps.rows], mask=steps.mask, count=steps.count, seed=steps.seed)
+        with _reporting_faults():
+            self._interpreter.invoke()
+        return float(self._views["loss"]() @ steps.batch_examples)
+
+    def apply(self, update: Array | None) -> None:
+        """Add `update` to the weights, or else the last one computed."""
+        weights = self._views["weights"]
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers look for divergence in the result.
+            np.add(weights(), self.update() if update is None else update, out=weights())
+
+    def weights(self) -> Vector:
+        return np.array(self._views["weights"]())
+
+
+def _checked(what: str, values: Array, shape: tuple[int, ...], dtype: str, limit: int | None) -> Array:
+    if values.shape[1:] != shape:
+        raise PocketfedError(f"the model takes {what} of shape {shape}, not {values.shape[1:]}")
+    if limit is not None and values.size and not 0 <= values.min() <= values.max() < limit:
+        raise PocketfedError(f"the model takes {what} from 0 to {limit - 1}, and some lie outside that range")
+    return np.ascontiguousarray(values, dtype)
+
+
+@contextlib.contextmanager
+def _reporting_faults() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # Data can cause this, such as a column of ids beyond an embedding's table.
+        raise PocketfedError(f"the model failed on this data: {' '.join(str(error).split()):.200}") from error

@@ -1,0 +1,87 @@
+"""Bounds on example count and update norm, fixed before each attempt at a round.
+
+An update is accepted whole or rejected whole, so among those accepted FedAvg is exact.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.experiment.settings import TrainingSettings
+from pocketfed.models.records import NonNegative, Positive
+
+MARGIN = 30  # About halfway, in ratio, between an honest update and one inflated a thousandfold.
+MARGIN_OVER_LARGEST_CLIENT = 4
+MAX_GROWTH = 4  # Per attempt, so that one odd cohort cannot throw the bounds open.
+DECAY = 0.95
+FLOOR = 0.1  # Of the plan's sizes: near convergence most updates vanish while a hard client's does not.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What honest updates look like. A plan starts it from its own data, and each attempt adjusts it."""
+
+    typical_client: Positive
+    largest_client: Positive
+    update_size: NonNegative
+    statistics_size: NonNegative
+
+
+@dataclass(frozen=True)
+class Measure:
+    examples: int
+    update_size: float
+    statistics_size: float
+
+
+def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> Measure:
+    """Norms, divided by how SGD's noise grows with steps and shrinks with batch size, so clients compare."""
+    expected = math.sqrt(training.steps_for(examples) / training.batch_for(examples))
+    parts = update[:trainable_size], update[trainable_size:]
+    # einsum keeps off the BLAS thread pool, and sums in float64 so that a finite update has a finite norm.
+    norms = [math.sqrt(np.einsum("i,i", part, part, dtype=np.float64)) for part in parts]
+    return Measure(examples, norms[0] / expected, norms[1] / expected)
+
+
+def objection(found: Measure, scale: Scale) -> str | None:
+    """Why an update is out of bounds, if it is."""
+    most = int(max(MARGIN * scale.typical_client, MARGIN_OVER_LARGEST_CLIENT * scale.largest_client))
+    if found.examples > most:
+        return f"claims {found.examples:,} examples, over the bound of {most:,}"
+    # Count and norm share one margin, since their product is what moves the model.
+    margin = MARGIN / max(1.0, found.examples / scale.largest_client)
+    for name, size, usual in (
+        ("weights", found.update_size, scale.update_size),
+        ("statistics", found.statistics_size, scale.statistics_size),
+    ):
+        if usual > 0 and size > margin * usual:
+            return f"changes the {name} {size / usual:,.0f} times more than usual, over the bound of {margin:.3g}"
+    return None
+
+
+def adjusted(scale: Scale, seen: Sequence[Measure], *, planned: Scale, committed: bool) -> Scale:
+    """The scale for the next attempt. Where two or more devices were seen, no single one can raise it."""
+    if not seen:
+        return scale
+
+    def high(values: list[float]) -> float:
+        # A failed attempt is judged on rejected updates too, so it takes a majority to move anything.
+        return sorted(values)[-2:][0] if committed else statistics.median_low(values)
+
+    def follow(now: float, observed: float, least: float) -> float:
+        return max(least, min(observed, MAX_GROWTH * now) if now > 0 else observed)
+
+    def follow_size(now: float, sizes: list[float], at_first: float) -> float:
+        return follow(now, high(sizes), max(DECAY * now, FLOOR * at_first))
+
+    counts = [float(each.examples) for each in seen]
+    return Scale(
+        follow(scale.typical_client, statistics.median_low(counts), scale.typical_client),
+        follow(scale.largest_client, high(counts), scale.largest_client),
+        follow_size(scale.update_size, [each.update_size for each in seen], planned.update_size),
+        follow_size(scale.statistics_size, [each.statistics_size for each in seen], planned.statistics_size),
+    )

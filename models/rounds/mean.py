@@ -1,0 +1,25 @@
+"""The coordinator's running weighted mean. The simulator uses TFF's, against which this one is tested."""
+
+import numpy as np
+
+from pocketfed.models.data.examples import Vector
+
+
+class RunningMean:
+    """Sums in float64, so that the order in which updates arrive hardly ever shows in the result."""
+
+    def __init__(self, size: int) -> None:
+        self._sum = np.zeros(size, np.float64)
+        self._loss_sum = 0.0
+        self._weight = 0.0
+
+    def add(self, update: Vector, *, loss: float, weight: float) -> None:
+        self._sum += np.multiply(update, weight, dtype=np.float64)
+        self._loss_sum += weight * loss
+        self._weight += weight
+
+    def update(self) -> Vector:
+        return (self._sum / self._weight).astype(np.float32)
+
+    def loss(self) -> float:
+        return self._loss_sum / self._weight

@@ -1,0 +1,73 @@
+"""The verdicts of one attempt at a round."""
+
+import math
+
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import DivergedError, PocketfedError
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.rounds import bounds
+from pocketfed.models.rounds.selection import Quota
+
+_FLOAT32_LIMIT = 3.5e38
+
+
+class Tally:
+    """Decides which updates count. It keeps none of them: the caller folds in those that are admitted."""
+
+    def __init__(self, manifest: Manifest, quota: Quota, scale: bounds.Scale) -> None:
+        self.quota = quota
+        self.accepted: dict[str, bounds.Measure] = {}
+        self.rejected: dict[str, str] = {}
+        self._manifest = manifest
+        self._scale = scale
+        self._out_of_bounds: list[bounds.Measure] = []
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.accepted) >= self.quota.goal
+
+    @property
+    def has_quorum(self) -> bool:
+        return len(self.accepted) >= self.quota.quorum
+
+    def admit(self, client: str, update: Vector, *, examples: int, loss: float) -> bool:
+        """Whether the update counts. If it does not, the reason is in `rejected`."""
+        settings = self._manifest.settings
+        found = bounds.measure(update, examples, settings.training, self._manifest.model.trainable_size)
+        if not (math.isfinite(found.update_size + found.statistics_size) and abs(loss) < _FLOAT32_LIMIT):
+            self.rejected[client] = "not finite: it holds NaN or infinity"
+        elif settings.fleet.bounds and (reason := bounds.objection(found, self._scale)):
+            self.rejected[client] = reason
+            self._out_of_bounds.append(found)
+        else:
+            self.accepted[client] = found
+        return client in self.accepted
+
+    def next_scale(self) -> bounds.Scale:
+        seen = [*self.accepted.values(), *([] if self.has_quorum else self._out_of_bounds)]
+        return bounds.adjusted(self._scale, seen, planned=self._manifest.scale, committed=self.has_quorum)
+
+    def shortfall(self) -> str:
+        """Why the attempt failed, in words."""
+        text = f"{len(self.accepted)} of the {self.quota.quorum} updates needed were accepted"
+        for client, reason in list(self.rejected.items())[:1]:
+            text += f" and {len(self.rejected)} rejected (device {client}: {reason})"
+        return text
+
+
+class Persistence:
+    """When to stop retrying a round whose clients are all on this machine, so that no help will come."""
+
+    MAX_ATTEMPTS = 1000
+    MAX_WITH_REJECTIONS = 10
+
+    def __init__(self) -> None:
+        self._attempts = self._with_rejections = 0
+
+    def note_failure(self, round_number: int, tally: Tally) -> None:
+        self._attempts += 1
+        self._with_rejections += bool(tally.rejected)
+        if self._with_rejections >= self.MAX_WITH_REJECTIONS:
+            raise DivergedError(round_number, tally.shortfall())
+        if self._attempts >= self.MAX_ATTEMPTS:
+            raise PocketfedError(f"round {round_number} failed {self._attempts:,} times: {tally.shortfall()}")

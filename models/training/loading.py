@@ -1,0 +1,94 @@
+"""Building a named model, or running the user's own file, with every fault reported in one line."""
+
+import contextlib
+import random
+import re
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.experiment.settings import ModelSettings
+from pocketfed.models.records import suggestion
+from pocketfed.models.training.architectures import NAMED_MODELS
+
+# The user's file runs under this name, so that whatever it is called it shadows no other module.
+_MODULE = "pocketfed_user_model"
+
+
+def build_model(settings: ModelSettings, folder: Path) -> keras.Model:
+    if settings.name is not None:
+        return NAMED_MODELS[settings.name]()
+    path, function = _locate(settings, folder)
+    if not path.is_file():
+        raise PocketfedError(f"model.file: there is no file {path}")
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module.__file__ = str(path)
+    with _importing_from(path.parent):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        build = getattr(module, function, None)
+        if not callable(build):
+            raise PocketfedError(f"{path} has no function {function!r}{suggestion(function, vars(module))}")
+        model = build()
+    if not isinstance(model, keras.Model):
+        raise PocketfedError(f"{path}: {function}() must return a Keras model, not {type(model).__name__}")
+    return model
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Make Keras's initial weights and layer names a function of `seed`, and leave Python's generators be."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    keras.backend.reset_uids()
+    keras.utils.set_random_seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1))
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def reporting_faults(settings: ModelSettings, folder: Path) -> Iterator[None]:
+    """Turn whatever the user's code raises into one line that gives the file and line."""
+    try:
+        yield
+    except PocketfedError:
+        raise
+    except (Exception, SystemExit) as error:
+        if settings.file is None:
+            raise
+        path = str(_locate(settings, folder)[0])
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
+        ]
+        if isinstance(error, SyntaxError) and error.filename == path:
+            raise PocketfedError(f"{path}, line {error.lineno}: {error.msg}") from error
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise PocketfedError(f"{place}: {type(error).__name__}: {_gist(error)}") from error
+
+
+def _locate(settings: ModelSettings, folder: Path) -> tuple[Path, str]:
+    file, colon, function = (settings.file or "").rpartition(":")
+    return (folder / file, function) if colon else (folder / function, "build")
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _gist(error: BaseException) -> str:
+    """Keras wraps a message in the layers that it passed through and the arguments that they got."""
+    message = re.split(r"Call arguments received by", str(error))[0]
+    message = re.sub(r"Exception encountered when calling layer .*", "", message)
+    return f"{' '.join(message.split()):.300}"
