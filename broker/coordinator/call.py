@@ -1,0 +1,110 @@
+"""A call: tasks given to some devices, and the decision of how long to wait for their answers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pocketfed.broker.protocol.messages import Answer, Task
+from pocketfed.broker.protocol.timing import Reminder, Timing
+
+# Takes a device, its answer and the blob's content. Returns why the answer is rejected, or None.
+Judge = Callable[[str, Answer, bytes], str | None]
+
+DEADLINE_OVER_QUORUM = 10
+
+
+@dataclass(frozen=True)
+class Patience:
+    """`deadline` is fixed seconds, or None to adapt. Devices that take turns on one machine never `stall`."""
+
+    timing: Timing
+    deadline: float | None = None
+    stalls: bool = True
+
+
+@dataclass
+class Wait:
+    task: Task
+    reminder: Reminder
+    advanced_at: float
+    progress: float = 0.0  # 0 to 1 for the device's work, and on to 2 for its upload.
+
+
+class Call:
+    """Waits for a device for as long as it is online and getting further.
+
+    That adapts to slow devices from the first round on, with no history. So that one crawling device cannot
+    hold the fleet for ever, the wait ends at ten times what the quorum took, or an hour if that is longer.
+    """
+
+    def __init__(
+        self,
+        tasks: Mapping[str, Task],
+        judge: Judge,
+        *,
+        goal: int,
+        quorum: int,
+        max_blob_bytes: int,
+        patience: Patience,
+        now: float,
+    ) -> None:
+        timing = patience.timing
+        self.pending = {
+            device: Wait(task, Reminder(now, first=timing.retry, longest=timing.heartbeat), now)
+            for device, task in tasks.items()
+        }
+        self.judge = judge
+        self.max_blob_bytes = max_blob_bytes
+        self.accepted: list[str] = []
+        self.rejected: dict[str, str] = {}
+        self.goal = goal
+        self._quorum = quorum
+        self._patience = patience
+        self._opened = now
+        self._deadline = patience.deadline
+        self._time_to_quorum: float | None = None
+
+    def advance(self, device: str, progress: float, now: float) -> None:
+        wait = self.pending[device]
+        if progress > wait.progress:  # A device that keeps restarting gets no credit for ground it had.
+            wait.progress, wait.advanced_at = progress, now
+
+    def excuse_delay(self, device: str, now: float) -> None:
+        self.pending[device].advanced_at = now
+
+    def settle(self, device: str, rejection: str | None, now: float) -> None:
+        del self.pending[device]
+        if rejection is not None:
+            self.rejected[device] = rejection
+            return
+        self.accepted.append(device)
+        if len(self.accepted) == self._quorum:
+            self._time_to_quorum = now - self._opened
+            adaptive = max(self._patience.timing.least_deadline, DEADLINE_OVER_QUORUM * self._time_to_quorum)
+            self._deadline = self._deadline or adaptive
+
+    def is_over(self, is_online: Callable[[str], bool], now: float) -> bool:
+        if len(self.accepted) >= self.goal or self._is_overdue(now):
+            return True
+        return not any(is_online(device) and not self._has_stalled(device, now) for device in self.pending)
+
+    def is_slow(self, now: float) -> bool:
+        """Whether those still pending have taken over twice as long as the quorum did."""
+        least = self._patience.timing.heartbeat
+        return self._time_to_quorum is not None and now - self._opened > max(least, 2 * self._time_to_quorum)
+
+    def why_late(self, device: str, *, online: bool, now: float) -> str:
+        if len(self.accepted) >= self.goal:
+            return "the round had enough updates without it"
+        if not online:
+            return "it went offline"
+        if self._is_overdue(now):
+            return f"it missed the deadline of {self._deadline:.0f} s"
+        return f"it got no further for {now - self.pending[device].advanced_at:.0f} s"
+
+    def _is_overdue(self, now: float) -> bool:
+        return self._deadline is not None and now - self._opened > self._deadline
+
+    def _has_stalled(self, device: str, now: float) -> bool:
+        patience = self._patience
+        idle = now - self.pending[device].advanced_at
+        return patience.stalls and patience.deadline is None and idle > patience.timing.stall

@@ -1,0 +1,104 @@
+"""Who is in the fleet, and which process speaks for each id.
+
+A session is adopted only once it has echoed fresh orders, so a replayed message adopts nobody. The newest
+session wins, since that is what a restart looks like. If the displaced one then proves to be alive, there
+are two devices with one id: the first gets its place back and the second is refused.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pocketfed.broker.protocol.messages import Receipt, Status
+from pocketfed.broker.protocol.timing import Timing
+
+MAX_MEMBERS = 100_000
+_FORGET_SECONDS = 7 * 24 * 3600
+
+
+class Heard(Enum):
+    STALE = auto()
+    UNPROVEN = auto()
+    REFUSED = auto()
+    MEMBER = auto()
+    ADOPTED = auto()
+    TWIN = auto()
+
+
+@dataclass
+class Member:
+    status: Status
+    seen: float
+    adopted_at: int = 0  # The serial of the coordinator's orders at that moment.
+    online: bool = True
+    displaced: Status | None = None
+    refused: tuple[str, ...] = ()
+    twins: int = 0
+    receipt: Receipt | None = None
+    remark: str | None = None
+    accepted: int = 0
+
+
+class Roster:
+    def __init__(self, *, coordinator: str, plan: str, timing: Timing) -> None:
+        self.members: dict[str, Member] = {}
+        self.ready: set[str] = set()  # Online, with the plan loaded and data that fits it.
+        self._coordinator = coordinator
+        self._plan = plan
+        self._timing = timing
+
+    def hear(self, device: str, status: Status, *, serial: int, now: float) -> Heard:
+        heard = self._classify(self.members.get(device), status)
+        if heard in (Heard.STALE, Heard.UNPROVEN, Heard.REFUSED):
+            return heard
+        member = self.members.setdefault(device, Member(status, now))
+        if heard is not Heard.MEMBER:
+            member.displaced = None if member.status is status or member.status.leaving else member.status
+            member.adopted_at = serial
+        if heard is Heard.TWIN:
+            member.refused = (*member.refused[-7:], member.status.session)
+            member.twins += 1
+        member.status, member.seen = status, now
+        self._mark(device, online=not status.leaving)
+        return heard
+
+    def notice_traffic(self, device: str, now: float) -> None:
+        """Chunks show presence too: on a slow link, heartbeats queue behind them."""
+        member = self.members[device]
+        member.seen = now
+        self._mark(device, online=not member.status.leaving)
+
+    def excuse_silence(self, now: float) -> None:
+        """The coordinator itself was cut off, which says nothing about the devices."""
+        for member in self.members.values():
+            if member.online:
+                member.seen = now
+
+    def sweep(self, now: float) -> None:
+        for device, member in list(self.members.items()):
+            if now - member.seen > self._timing.absence:
+                self._mark(device, online=False)
+            if now - member.seen > _FORGET_SECONDS:
+                del self.members[device]
+
+    def is_online(self, device: str) -> bool:
+        return device in self.members and self.members[device].online
+
+    def _classify(self, member: Member | None, status: Status) -> Heard:
+        if member is not None and status.session == member.status.session:
+            return Heard.MEMBER if status.serial > member.status.serial else Heard.STALE
+        if status.leaving or (member is None and len(self.members) >= MAX_MEMBERS):
+            return Heard.STALE
+        if member is not None and status.session in member.refused:
+            return Heard.REFUSED
+        if status.coordinator != self._coordinator or status.heard <= (member.adopted_at if member else 0):
+            return Heard.UNPROVEN
+        was_displaced = member and member.displaced and member.displaced.session == status.session
+        return Heard.TWIN if was_displaced else Heard.ADOPTED
+
+    def _mark(self, device: str, *, online: bool) -> None:
+        member = self.members[device]
+        member.online = online
+        if online and member.status.plan == self._plan:
+            self.ready.add(device)
+        else:
+            self.ready.discard(device)

@@ -1,0 +1,116 @@
+"""The coordinator, put together: a plan, a run folder and a broker."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pocketfed.broker.coordinator.call import Patience
+from pocketfed.broker.coordinator.claim import Claim
+from pocketfed.broker.coordinator.rounds import Rounds, Services
+from pocketfed.broker.coordinator.status import FleetStatus, snapshot, write_status
+from pocketfed.broker.coordinator.switchboard import Switchboard
+from pocketfed.broker.protocol.messages import new_token
+from pocketfed.broker.protocol.timing import Timing
+from pocketfed.broker.protocol.topics import Topics
+from pocketfed.broker.protocol.transfer import Blob
+from pocketfed.broker.transport.address import Access
+from pocketfed.broker.transport.loop import run_machines
+from pocketfed.models.data.examples import Examples
+from pocketfed.models.files import to_json
+from pocketfed.models.plan.folder import Plan
+from pocketfed.models.plan.pool import RuntimePool
+from pocketfed.models.plan.server_step import ServerStep
+from pocketfed.models.runs.checkpoint import Checkpoint
+from pocketfed.models.runs.folder import RunWriter
+from pocketfed.models.runs.observer import Observer
+
+_LISTEN_SECONDS = 2.0  # Long enough for an evicted rival to reconnect and object.
+_STATUS_SECONDS = 1.0
+
+
+def assemble(
+    plan: Plan, checkpoint: Checkpoint, services: Services, *, fleet: str, started: int, rehearsal: bool
+) -> tuple[Switchboard, Rounds]:
+    """In a `rehearsal` the fleet's name is ours alone, and its devices take turns on this machine's cores."""
+    settings = plan.manifest.settings.fleet
+    timing = Timing(settings.heartbeat)
+    patience = Patience(timing, settings.deadline, stalls=not rehearsal)
+    rounds = Rounds(plan.manifest, checkpoint, services, patience, gives_up=rehearsal)
+    listen_seconds = 0 if rehearsal else min(_LISTEN_SECONDS, timing.absence)
+    board = Switchboard(
+        rounds.script,
+        topics=Topics(fleet),
+        timing=timing,
+        claim=Claim(token=new_token(), fleet=fleet, started=started, listen_seconds=listen_seconds),
+        manifest=Blob.of(to_json(plan.manifest)),
+        model=Blob(plan.manifest.model_graph, plan.model_graph),
+    )
+    return board, rounds
+
+
+def coordinate(
+    plan: Plan,
+    run: RunWriter,
+    access: Access,
+    *,
+    test: Examples | None,
+    observer: Observer,
+    rehearsal: bool = False,
+    on_tick: Callable[[], None] = lambda: None,
+) -> None:
+    """Serve the fleet until the run is complete."""
+    manifest = plan.manifest
+
+    def commit(checkpoint: Checkpoint) -> None:
+        run.commit(checkpoint)
+        observer.committed(checkpoint)
+
+    with RuntimePool(plan.model_graph, manifest.model) as pool:
+        services = Services(
+            step=ServerStep(plan.server_graph, manifest.model.trainable_size),
+            evaluate=lambda weights: None if test is None else pool.evaluate(weights, test),
+            commit=commit,
+        )
+        board, rounds = assemble(
+            plan,
+            run.checkpoint,
+            services,
+            fleet=access.fleet,
+            started=int(time.time() * 1000),
+            rehearsal=rehearsal,
+        )
+        reporter = _Reporter(
+            run.path,
+            lambda: snapshot(
+                board, rounds, fleet=access.fleet, planned_rounds=manifest.settings.training.rounds
+            ),
+            observer,
+        )
+
+        def tick() -> None:
+            on_tick()
+            reporter.report_if_due()
+
+        observer.begin(run.checkpoint, manifest.settings.training)
+        run_machines([(board, access)], on_tick=tick)
+        reporter.report()
+
+
+class _Reporter:
+    def __init__(self, folder: Path, take: Callable[[], FleetStatus], observer: Observer) -> None:
+        self._folder, self._take, self._observer = folder, take, observer
+        self._written: FleetStatus | None = None
+        self._due = 0.0
+
+    def report_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _STATUS_SECONDS
+            self.report()
+
+    def report(self) -> None:
+        status = self._take()
+        if status != self._written:  # An idle fleet does not wear the disk.
+            self._written = status
+            write_status(self._folder, status)
+            online = sum(device.state != "offline" for device in status.devices)
+            self._observer.activity(f"{status.activity}, {online:,} online")

@@ -1,0 +1,88 @@
+"""A snapshot of the fleet, which the coordinator keeps in its run folder for `pocketfed status`."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pocketfed.broker.coordinator.roster import Member
+from pocketfed.broker.coordinator.rounds import Rounds
+from pocketfed.broker.coordinator.switchboard import Switchboard
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.files import read_json, to_json, write_atomically
+
+_FILE = "status.json"
+_FORMAT: Literal[1] = 1
+_PROBLEMS = {
+    "data": "its data does not fit the plan",
+    "plan": "it cannot load the plan",
+    "training": "it failed while training",
+}
+
+State = Literal["joining", "online", "training", "uploading", "slow", "rejected", "offline"]
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    id: str
+    state: State
+    why: str
+    updates: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetStatus:
+    format: Literal[1] = _FORMAT
+    fleet: str
+    activity: str
+    rounds_done: int
+    rounds: int
+    received: int
+    goal: int
+    devices: tuple[DeviceStatus, ...]
+
+
+def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, planned_rounds: int) -> FleetStatus:
+    return FleetStatus(
+        fleet=fleet,
+        activity=rounds.activity,
+        rounds_done=rounds.checkpoint.rounds_done,
+        rounds=planned_rounds,
+        received=0 if board.call is None else len(board.call.accepted),
+        goal=0 if board.call is None else board.call.goal,
+        devices=tuple(
+            DeviceStatus(device, *_describe(board, device, member), member.accepted)
+            for device, member in sorted(board.roster.members.items())
+        ),
+    )
+
+
+def write_status(run: Path, status: FleetStatus) -> None:
+    with contextlib.suppress(OSError):  # A full disk is for the next commit to report.
+        write_atomically(run / _FILE, to_json(status), durable=False)
+
+
+def read_status(run: Path) -> FleetStatus:
+    if not (run / _FILE).is_file():
+        raise PocketfedError(f"no fleet has been served into {run}")
+    return read_json(FleetStatus, run / _FILE, newest_format=_FORMAT)
+
+
+def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, str]:
+    call, receipt, status = board.call, member.receipt, member.status
+    if status.problem is not None:
+        return "rejected", _PROBLEMS[status.problem]
+    if not member.online:
+        return "offline", "it left" if status.leaving else "its heartbeats stopped"
+    if device not in board.roster.ready:
+        return "joining", "fetching the plan"
+    if receipt is not None and receipt.outcome == "rejected":  # Until an update is accepted again.
+        return "rejected", receipt.reason or ""
+    if call is not None and device in call.pending:
+        progress = call.pending[device].progress
+        doing: State = "training" if progress < 1 else "uploading"
+        done = f"{progress if progress < 1 else progress - 1:.0%} done"
+        return ("slow", f"still {doing}, {done}") if call.is_slow(board.now) else (doing, done)
+    if receipt is not None and receipt.outcome == "late":
+        return "slow", f"left out of its last round: {receipt.reason}"
+    return "online", member.remark or ""

@@ -1,0 +1,72 @@
+"""Fetching devices' answers a few at a time, so that memory and the broker's queue stay bounded."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pocketfed.broker.protocol.messages import Want
+from pocketfed.broker.protocol.timing import Timing
+from pocketfed.broker.protocol.transfer import Download
+from pocketfed.models.plan.manifest import BlobRef
+
+MAX_BYTES = 64 * 2**20
+MAX_AT_ONCE = 32  # Their windows together stay well inside Mosquitto's default queue of 1,000.
+
+
+@dataclass
+class _Slot:
+    download: Download
+    moved_at: float
+    wanted: bool = True
+
+
+class Uploads:
+    """A part-done upload outlives its call, and resumes if the device offers the same blob again."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.queued: dict[str, BlobRef] = {}
+        self._slots: dict[str, _Slot] = {}
+        self._timing = timing
+
+    def offer(self, device: str, ref: BlobRef, now: float) -> None:
+        slot = self._slots.get(device)
+        if slot is not None and slot.download.ref == ref:
+            if not slot.wanted:
+                slot.wanted, slot.moved_at = True, now
+        else:
+            self._slots.pop(device, None)
+            self.queued[device] = ref
+
+    def active(self, device: str, now: float) -> Download | None:
+        """The upload for which a chunk has just come."""
+        slot = self._slots.get(device)
+        if slot is None or not slot.wanted:
+            return None
+        slot.moved_at = now
+        return slot.download
+
+    def end(self, device: str) -> None:
+        self._slots.pop(device, None)
+        self.queued.pop(device, None)
+
+    def suspend(self) -> None:
+        self.queued.clear()
+        for slot in self._slots.values():
+            slot.wanted = False
+            slot.download.forget_requests()
+
+    def wants(self, now: float) -> Iterator[tuple[str, Want]]:
+        """Start what there is room for, and say what to ask each device."""
+        while self.queued and self._make_room(self.queued[device := next(iter(self.queued))].size, now):
+            self._slots[device] = _Slot(Download(self.queued.pop(device), self._timing, now), now)
+        for device, slot in self._slots.items():
+            if slot.wanted and (want := slot.download.want(now)):
+                yield device, want
+
+    def _make_room(self, size: int, now: float) -> bool:
+        """A silent device gives up its slot, but only to one that is waiting. Its next offer queues it again."""
+        while len(self._slots) >= min(MAX_AT_ONCE, max(2, MAX_BYTES // size)):
+            device, slot = min(self._slots.items(), key=lambda item: (item[1].wanted, item[1].moved_at))
+            if slot.wanted and now - slot.moved_at < self._timing.absence:
+                return False
+            del self._slots[device]
+        return True

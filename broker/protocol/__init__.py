@@ -1,0 +1,1 @@
+"""The wire protocol, without I/O. docs/protocol.md is its specification."""

@@ -1,0 +1,176 @@
+"""The six messages, and their bytes.
+
+`Status` and `Orders` each carry their sender's whole state, so any of them may be lost, repeated or
+overtaken: the newest one is all that counts.
+"""
+
+import json
+import secrets
+import struct
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.manifest import BlobRef, Digest
+from pocketfed.models.records import (
+    Count,
+    RecordError,
+    Share,
+    Whole,
+    at_most,
+    between,
+    matching,
+    plain,
+    read_record,
+)
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.
+MAX_CONTROL_BYTES = 4096
+MAX_WINDOW = 10
+
+_MAGIC = b"PF"
+_HEADER = struct.Struct(">2sBB")  # magic, version, kind
+_CHUNK_HEADER = struct.Struct(">32sI")  # the blob's SHA-256, the chunk's index
+CHUNK_OVERHEAD = _HEADER.size + _CHUNK_HEADER.size
+CHUNK_BYTES = MAX_MESSAGE_BYTES - CHUNK_OVERHEAD
+
+Token = Annotated[str, matching("[0-9a-f]{16}", "16 lower-case hexadecimal digits")]
+Problem = Literal["data", "plan", "training"]
+
+
+class PeerError(PocketfedError):
+    """The other side broke the protocol. That is never a reason for this side to stop."""
+
+
+def new_token() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Beacon:
+    """A coordinator's retained announcement. Naming a `rival` proves to that rival that this one lives."""
+
+    coordinator: Token
+    serial: Whole
+    started: Whole
+    serving: bool
+    rival: Token | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    token: Token
+    kind: Literal["train", "finish"]
+    round: Count
+    blob: BlobRef | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A finished task. The coordinator fetches `blob` when it has room for it."""
+
+    blob: BlobRef | None = None
+    examples: Whole = 0
+    loss: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    task: Token
+    outcome: Literal["accepted", "rejected", "late"]
+    reason: Annotated[str, at_most(300)] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """A device's state. `problem` is a fixed word, so that no local value can leave in an error."""
+
+    session: Token
+    serial: Whole
+    coordinator: Token | None = None
+    heard: Whole = 0
+    plan: Digest | None = None
+    task: Token | None = None
+    progress: Share = 0.0
+    answer: Answer | None = None
+    leaving: bool = False
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Orders:
+    """What the coordinator wants of one session of a device."""
+
+    coordinator: Token
+    serial: Whole
+    session: Token
+    heard: Whole
+    standing: Literal["member", "challenged", "refused"]
+    heartbeat: Annotated[float, between(0.2, 3600)]
+    plan: BlobRef
+    task: Task | None = None
+    receipt: Receipt | None = None
+    twins: Whole = 0
+
+
+@dataclass(frozen=True)
+class Want:
+    blob: Digest
+    chunks: Annotated[tuple[Whole, ...], at_most(MAX_WINDOW)]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    blob: Digest
+    index: int
+    data: bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Sent to oneself, to learn whether the broker grants a topic."""
+
+    nonce: Token
+
+
+Message = Beacon | Status | Orders | Want | Chunk | Probe
+_KINDS: dict[int, type[Message]] = {1: Beacon, 2: Status, 3: Orders, 4: Want, 5: Chunk, 6: Probe}
+_CODES = {kind: code for code, kind in _KINDS.items()}
+
+
+def encode(message: Message) -> bytes:
+    header = _HEADER.pack(_MAGIC, VERSION, _CODES[type(message)])
+    if isinstance(message, Chunk):
+        return b"".join(
+            (header, _CHUNK_HEADER.pack(bytes.fromhex(message.blob), message.index), message.data)
+        )
+    return (
+        header
+        + json.dumps(plain(message, skip_defaults=True), separators=(",", ":"), allow_nan=False).encode()
+    )
+
+
+def decode(payload: bytes) -> Message:
+    """Raises PeerError and nothing else, whatever the bytes."""
+    if len(payload) < _HEADER.size or not payload.startswith(_MAGIC):
+        raise PeerError("not a pocketfed message")
+    _, version, code = _HEADER.unpack_from(payload)
+    if version != VERSION:
+        raise PeerError(f"speaks protocol version {version}, not {VERSION}")
+    kind = _KINDS.get(code)
+    if kind is None:
+        raise PeerError(f"unknown kind of message {code}")
+    if kind is Chunk:
+        if not CHUNK_OVERHEAD < len(payload) <= MAX_MESSAGE_BYTES:
+            raise PeerError(f"a chunk of {len(payload):,} bytes")
+        digest, index = _CHUNK_HEADER.unpack_from(payload, _HEADER.size)
+        return Chunk(digest.hex(), index, memoryview(payload)[CHUNK_OVERHEAD:])
+    if len(payload) > MAX_CONTROL_BYTES:
+        raise PeerError(f"{kind.__name__} of {len(payload):,} bytes, over the limit of {MAX_CONTROL_BYTES:,}")
+    try:
+        return read_record(kind, json.loads(payload[_HEADER.size :].decode()), skip_unknown=True)
+    except (ValueError, RecursionError):
+        raise PeerError(f"{kind.__name__} that is not valid JSON") from None
+    except RecordError as fault:
+        raise PeerError(f"{kind.__name__} whose {fault}") from None

@@ -1,0 +1,1 @@
+"""The thin layer that connects protocol state machines to an MQTT broker."""

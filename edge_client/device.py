@@ -1,0 +1,267 @@
+"""The device's end of the protocol."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+from typing import Protocol
+
+from pocketfed.broker.protocol import messages
+from pocketfed.broker.protocol.machine import Job, Machine
+from pocketfed.broker.protocol.messages import Answer, Beacon, Chunk, Orders, PeerError, Status, Task, Want
+from pocketfed.broker.protocol.timing import Reminder, Timing
+from pocketfed.broker.protocol.topics import Topics
+from pocketfed.broker.protocol.transfer import Blob, Download
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.manifest import BlobRef
+
+_FETCH_SHARE = 0.1  # Of a task's progress.
+_UNANSWERED_SECONDS = 15.0
+
+
+class DeviceError(PocketfedError):
+    """Ends the device. The coordinator learns the kind of `problem`, and never the message."""
+
+    def __init__(self, problem: messages.Problem, message: str) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
+class Abandoned(Exception):
+    """The task was called off while the worker was at it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    answer: Answer
+    blob: Blob | None = None
+
+
+@dataclass(eq=False)
+class Assignment:
+    """A task in hand. The worker's thread calls `report`; everything else is the network thread's."""
+
+    task: Task
+    progress: float = 0.0
+    is_started: bool = False
+    is_abandoned: bool = False
+    result: Result | None = None
+
+    def report(self, share: float) -> None:
+        if self.is_abandoned:
+            raise Abandoned
+        self.progress = _FETCH_SHARE + (0.99 - _FETCH_SHARE) * min(share, 1.0)
+
+
+class Worker(Protocol):
+    """The part of a device that touches files and trains. It is called off the network thread."""
+
+    def load_plan(self, manifest: BlobRef, fetched: Blob | None) -> BlobRef | None:
+        """Load the plan, or say which blob is still missing."""
+
+    def perform(self, assignment: Assignment, content: bytes) -> Result: ...
+
+
+class Device(Machine):
+    def __init__(self, worker: Worker, *, topics: Topics, device: str) -> None:
+        self._up, self._down = topics.up(device), topics.down(device)
+        super().__init__(subscriptions=(self._down, topics.beacon), probes=(self._up,))
+        self._worker, self._id, self._beacon_topic = worker, device, topics.beacon
+        self._session = messages.new_token()
+        self._serial = 0
+        self._timing = Timing()
+        self._latest: Orders | None = None  # The newest orders, whatever their standing.
+        self._orders: Orders | None = None  # The newest that were given to us as a member.
+        self._first_beacon: tuple[Beacon, float] | None = None
+        self._plan: BlobRef | None = None
+        self._is_loading = False
+        self._download: Download | None = None
+        self._assignment: Assignment | None = None
+        self._reminder: Reminder | None = None  # Set while a status is owed a reply.
+        self._next_heartbeat = 0.0
+
+    def connected(self, now: float) -> None:
+        self._first_beacon = None
+        self._report(now)
+        if self._download is not None:
+            self._download.forget_requests()
+
+    def tick(self, now: float) -> None:
+        if now >= self._next_heartbeat or (self._reminder is not None and self._reminder.rings(now)):
+            self._report(now, reminder=self._reminder)
+        self._ask_for_chunks(now)
+
+    def receive(self, topic: str, payload: bytes, now: float) -> None:
+        try:
+            message = messages.decode(payload)
+            if topic == self._beacon_topic and isinstance(message, Beacon):
+                self._on_beacon(message, now)
+            elif topic == self._down and isinstance(message, Orders):
+                self._on_orders(message, now)
+            elif topic == self._down and isinstance(message, Chunk):
+                self._on_chunk(message, now)
+            elif topic == self._down and isinstance(message, Want):
+                self._on_want(message)
+        except PeerError as fault:
+            if payload:  # An empty one is a coordinator withdrawing its beacon.
+                self.notices.append(f"ignored a message from the coordinator: {fault}")
+
+    def close(self, fault: BaseException | None) -> None:
+        self._chunks.clear()
+        if self._assignment is not None:
+            self._assignment.is_abandoned = True
+        self._send_status(leaving=True, problem=fault.problem if isinstance(fault, DeviceError) else None)
+
+    def _on_beacon(self, beacon: Beacon, now: float) -> None:
+        if not beacon.serving or (
+            self._latest is not None and self._latest.coordinator == beacon.coordinator
+        ):
+            return
+        if self._first_beacon is None or self._first_beacon[0].coordinator != beacon.coordinator:
+            self._first_beacon = beacon, now
+        elif self._latest is None and now - self._first_beacon[1] > _UNANSWERED_SECONDS:
+            raise PocketfedError(
+                f"a coordinator is serving, but none of its replies arrive on {self._down}; check the broker's ACL"
+            )
+        self._report(now)
+
+    def _on_orders(self, orders: Orders, now: float) -> None:
+        latest = self._latest
+        if orders.session != self._session or orders.heard > self._serial:
+            return
+        if latest is not None and (orders.heard, orders.serial) <= (latest.heard, latest.serial):
+            return
+        self._latest, self._timing = orders, Timing(orders.heartbeat)
+        if orders.standing == "refused":
+            raise PocketfedError(
+                f"another device is already using the id {self._id!r}; give this one its own"
+            )
+        if orders.standing == "challenged":
+            self._report(now)
+            return
+        if orders.heard == self._serial:
+            self._reminder = None
+        self._remark_on(orders)
+        self._orders = orders
+        if self._assignment is not None and self._assignment.task != orders.task:
+            self._assignment.is_abandoned = True
+            self._assignment = None
+            self._chunks.clear()
+        self._obey(now)
+
+    def _remark_on(self, orders: Orders) -> None:
+        before, receipt, assignment = self._orders, orders.receipt, self._assignment
+        if before is None or before.coordinator != orders.coordinator:
+            self.notices.append(f"joined the fleet as {self._id}")
+        elif orders.twins > before.twins:
+            self.notices.append(f"another device tried to use the id {self._id!r}, and was turned away")
+        if receipt is not None and assignment is not None and receipt.task == assignment.task.token:
+            reason = f": {receipt.reason!a}" if receipt.reason else ""
+            self.notices.append(f"round {assignment.task.round}: {receipt.outcome}{reason}")
+
+    def _obey(self, now: float) -> None:
+        """Take the next step towards what the newest orders ask."""
+        orders = self._orders
+        if orders is None or self._is_loading:
+            return
+        if self._plan != orders.plan:
+            self._plan = None
+            self._load_plan(orders.plan, None)
+        elif orders.task is not None and self._assignment is None:
+            self._assignment = Assignment(orders.task)
+            if orders.task.blob is None:
+                self._perform(self._assignment, b"")
+            else:
+                self._fetch(orders.task.blob, now)
+            self._report(now)
+
+    def _load_plan(self, manifest: BlobRef, fetched: Blob | None) -> None:
+        def done(missing: BlobRef | None, now: float) -> None:
+            self._is_loading = False
+            if missing is None:
+                self._plan = manifest
+                self._report(now)
+                self._obey(now)
+            else:
+                self._fetch(missing, now)
+
+        self._is_loading = True
+        self.jobs.append(Job(lambda: self._worker.load_plan(manifest, fetched), done))
+
+    def _fetch(self, ref: BlobRef, now: float) -> None:
+        if self._download is None or self._download.ref != ref:  # Else it resumes.
+            try:
+                self._download = Download(ref, self._timing, now)
+            except PeerError as fault:
+                raise DeviceError("plan", f"cannot follow the coordinator: {fault}") from None
+        self._ask_for_chunks(now)
+
+    def _is_fetching(self) -> bool:
+        assignment = self._assignment
+        return self._plan is None or (assignment is not None and not assignment.is_started)
+
+    def _ask_for_chunks(self, now: float) -> None:
+        if self._download is not None and self._is_fetching() and (want := self._download.want(now)):
+            self._send(self._up, want)
+
+    def _on_chunk(self, chunk: Chunk, now: float) -> None:
+        download, assignment = self._download, self._assignment
+        if download is None or self._orders is None or not self._is_fetching():
+            return
+        download.receive(chunk, now)
+        if assignment is not None:
+            assignment.progress = _FETCH_SHARE * download.progress
+        if not download.is_complete:
+            self._ask_for_chunks(now)
+            return
+        self._download = Download(download.ref, self._timing, now)  # Starts over if the hash is wrong.
+        blob = download.assemble()
+        self._download = None
+        if assignment is None:
+            self._load_plan(self._orders.plan, blob)
+        else:
+            self._perform(assignment, blob.content)
+
+    def _perform(self, assignment: Assignment, content: bytes) -> None:
+        def run() -> Result | None:
+            with contextlib.suppress(Abandoned):
+                assignment.report(0.0)
+                return self._worker.perform(assignment, content)
+            return None
+
+        def done(result: Result | None, now: float) -> None:
+            if assignment is self._assignment:
+                assignment.result, assignment.progress = result, 1.0
+                self._report(now)
+                self.is_finished = assignment.task.kind == "finish"
+
+        assignment.is_started = True
+        self.jobs.append(Job(run, done))
+
+    def _on_want(self, want: Want) -> None:
+        result = None if self._assignment is None else self._assignment.result
+        if result is not None and result.blob is not None and result.blob.ref.sha256 == want.blob:
+            self._chunks.request(self._up, result.blob, want)
+
+    def _report(self, now: float, reminder: Reminder | None = None) -> None:
+        """Send a status, and keep sending one until the coordinator has replied to the newest."""
+        timing = self._timing
+        self._reminder = reminder or Reminder(now, first=timing.retry, longest=timing.heartbeat)
+        self._next_heartbeat = now + timing.heartbeat * random.uniform(0.8, 1)
+        self._send_status()
+
+    def _send_status(self, *, leaving: bool = False, problem: messages.Problem | None = None) -> None:
+        self._serial += 1
+        latest, assignment = self._latest, self._assignment
+        status = Status(
+            session=self._session,
+            serial=self._serial,
+            coordinator=None if latest is None else latest.coordinator,
+            heard=0 if latest is None else latest.serial,
+            plan=None if self._plan is None else self._plan.sha256,
+            task=None if assignment is None else assignment.task.token,
+            progress=0.0 if assignment is None else round(assignment.progress, 6),
+            answer=None if assignment is None or assignment.result is None else assignment.result.answer,
+            leaving=leaving,
+            problem=problem,
+        )
+        self._send(self._up, status)
