@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from pocketfed.models.experiment.data_settings import DataSettings
 from pocketfed.models.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
 
 Task = Literal["classification", "binary", "regression", "tokens"]
@@ -23,33 +24,23 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings:
-    name: Literal["mnist", "mnist-sample"] | None = None
-    dir: str | None = None
-    path: str | None = None
-    test_path: str | None = None
-    partition: Literal["iid", "shards", "natural"] | None = None
-    clients: Annotated[int, between(1, 1_000_000)] | None = None
-
-    def __post_init__(self) -> None:
-        if (self.name is None) == (self.path is None):
-            raise RecordError("[data] needs either name or path, and not both")
-        if self.path is not None and self.dir is not None:
-            raise RecordError("data.dir goes with data.name, not with data.path")
-        if self.name is not None and self.test_path is not None:
-            raise RecordError("data.test_path goes with data.path, not with data.name")
-
-
-@dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     rounds: Count = 100
     fraction: Share = 0.1
     epochs: Annotated[int, between(1, 10_000)] = 1
     batch_size: BatchSize = 10
     learning_rate: Positive = 0.1
+    learning_rate_decay: Annotated[float, Rule("above 0 and at most 1", lambda rate: 0 < rate <= 1)] = 1.0
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
+    evaluate_every: Count = 1
+
+    def rate_in(self, round_number: int) -> float:
+        return self.learning_rate * self.learning_rate_decay ** (round_number - 1)
+
+    def evaluates(self, round_number: int) -> bool:
+        return round_number % self.evaluate_every == 0 or round_number == self.rounds
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)
@@ -73,6 +64,7 @@ class FleetSettings:
     deadline: Positive | None = None
     heartbeat: Annotated[float, between(0.2, 3600)] = 10.0
     bounds: bool = True
+    evaluators: Count = 100
     simulated_dropout: BelowOne = 0.0
 
 
