@@ -24,7 +24,7 @@ MAX_JSON_BYTES = 32 * 2**20
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
@@ -40,6 +40,12 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: 
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a killed writer left. Call it only while nothing else can be writing to `folder`."""
+    for draft in folder.glob(".*.????????.draft"):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
 
 def require_vacant(folder: Path) -> None:

@@ -53,6 +53,10 @@ def write_plan(plan: Plan, folder: Path) -> None:
             write_atomically(draft / name, content)
 
 
+def rewrite_manifest(manifest: Manifest, folder: Path) -> None:
+    write_atomically(folder / _MANIFEST, to_json(manifest))
+
+
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / _MANIFEST).is_file():
         raise PocketfedError(f"{folder} is not a plan: it has no {_MANIFEST} (`pocketfed export` writes one)")

@@ -1,14 +1,16 @@
 """A client's part in a round, as devices and the simulator both run it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pocketfed.models.data.examples import Examples, Vector
 from pocketfed.models.experiment.settings import TrainingSettings
+from pocketfed.models.inputs.augmentation import for_epoch
+from pocketfed.models.inputs.schema import Schema
 from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.randomness import local_epochs
+from pocketfed.models.rounds.randomness import Epoch, local_epochs
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,30 +22,42 @@ class LocalUpdate:
     loss: float
 
 
+def epochs_of(examples: int, training: TrainingSettings, *, client: str, round_number: int) -> Iterator[Epoch]:
+    return local_epochs(
+        seed=training.seed, round_number=round_number, client=client, examples=examples, epochs=training.epochs
+    )
+
+
 def local_update(
     runtime: Runtime,
     weights: Vector,
     examples: Examples,
     training: TrainingSettings,
+    schema: Schema,
     *,
     client: str,
     round_number: int,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> LocalUpdate:
     count = len(examples)
-    trained = runtime.train(
-        weights,
-        examples,
-        local_epochs(
-            seed=training.seed,
-            round_number=round_number,
-            client=client,
-            examples=count,
-            epochs=training.epochs,
-        ),
-        learning_rate=training.learning_rate,
-        proximal=training.proximal,
-        on_progress=lambda seen: on_progress(seen / (count * training.epochs)),
-    )
+    epochs = list(epochs_of(count, training, client=client, round_number=round_number))
+    # Augmented examples differ from epoch to epoch; all others can go through in one piece.
+    stints = [[epoch] for epoch in epochs] if schema.augments else [epochs]
+    trained, loss, done = weights, 0.0, 0
+
+    def report(seen: int) -> None:
+        on_progress((done + seen) / (count * training.epochs))
+
+    for stint in stints:
+        result = runtime.train(
+            trained,
+            for_epoch(examples, schema, stint[0].seed) if schema.augments else examples,
+            stint,
+            learning_rate=training.rate_in(round_number),
+            proximal=training.proximal,
+            anchor=weights,
+            on_progress=report,
+        )
+        trained, loss, done = result.weights, loss + result.loss / len(stints), done + count * len(stint)
     with np.errstate(all="ignore"):  # A diverged update is the server's to reject.
-        return LocalUpdate(np.subtract(trained.weights, weights, out=trained.weights), count, trained.loss)
+        return LocalUpdate(np.subtract(trained, weights, out=trained), count, loss)

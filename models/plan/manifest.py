@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.inputs.schema import Schema
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.records import Count, Whole, matching
 from pocketfed.models.rounds.bounds import Scale
@@ -49,7 +50,7 @@ class Manifest:
     format: Literal[1]
     settings: Settings
     model: ModelSpec
-    pixels: bool
+    schema: Schema
     scale: Scale
     optimizer: tuple[OptimizerSlot, ...]
     origin: Origin

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 from pocketfed.models.data.examples import Examples, Vector
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.plan.runtime import Runtime, Score
+from pocketfed.models.rounds.evaluation import combined
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -64,13 +65,3 @@ class RuntimePool:
         return combined(
             self.map(lambda runtime, rows: runtime.evaluate(weights, examples.take(rows)), slices)
         )
-
-
-def combined(scores: Iterable[Score]) -> Score:
-    """The score of all the examples together."""
-    parts = [score for score in scores if score.count]
-    count = sum(score.count for score in parts)
-    loss = sum(score.loss * score.count for score in parts) / max(count, 1)
-    if not parts or parts[0].accuracy is None:
-        return Score(loss, None, count)
-    return Score(loss, sum((score.accuracy or 0.0) * score.count for score in parts) / count, count)

@@ -36,21 +36,28 @@ class Measure:
     examples: int
     update_size: float
     statistics_size: float
+    norm: float
 
 
 def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> Measure:
     """Norms, divided by how SGD's noise grows with steps and shrinks with batch size, so clients compare."""
     expected = math.sqrt(training.steps_for(examples) / training.batch_for(examples))
-    parts = update[:trainable_size], update[trainable_size:]
-    # einsum keeps off the BLAS thread pool, and sums in float64 so that a finite update has a finite norm.
-    norms = [math.sqrt(np.einsum("i,i", part, part, dtype=np.float64)) for part in parts]
-    return Measure(examples, norms[0] / expected, norms[1] / expected)
+    trainable, others = norm(update[:trainable_size]), norm(update[trainable_size:])
+    return Measure(examples, trainable / expected, others / expected, trainable)
+
+
+def norm(vector: Vector) -> float:
+    # einsum keeps off the BLAS thread pool, and sums in float64 so that a finite vector has a finite norm.
+    return math.sqrt(np.einsum("i,i", vector, vector, dtype=np.float64))
+
+
+def most_examples(scale: Scale) -> int:
+    return int(max(MARGIN * scale.typical_client, MARGIN_OVER_LARGEST_CLIENT * scale.largest_client))
 
 
 def objection(found: Measure, scale: Scale) -> str | None:
     """Why an update is out of bounds, if it is."""
-    most = int(max(MARGIN * scale.typical_client, MARGIN_OVER_LARGEST_CLIENT * scale.largest_client))
-    if found.examples > most:
+    if found.examples > (most := most_examples(scale)):
         return f"claims {found.examples:,} examples, over the bound of {most:,}"
     # Count and norm share one margin, since their product is what moves the model.
     margin = MARGIN / max(1.0, found.examples / scale.largest_client)

@@ -43,6 +43,12 @@ class Tally:
             self.accepted[client] = found
         return client in self.accepted
 
+    def drift(self, mean: Vector) -> float:
+        """The root mean square distance of the accepted updates from their `mean`, weighted by examples."""
+        seen = self.accepted.values()
+        mean_square = sum(each.examples * each.norm**2 for each in seen) / sum(each.examples for each in seen)
+        return math.sqrt(max(0.0, mean_square - bounds.norm(mean[: self._manifest.model.trainable_size]) ** 2))
+
     def next_scale(self) -> bounds.Scale:
         seen = [*self.accepted.values(), *([] if self.has_quorum else self._out_of_bounds)]
         return bounds.adjusted(self._scale, seen, planned=self._manifest.scale, committed=self.has_quorum)

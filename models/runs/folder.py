@@ -1,0 +1,73 @@
+"""Reading a run folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pocketfed.models.data.examples import Array
+from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.files import read_json, read_npz
+from pocketfed.models.plan.folder import Plan, read_manifest, read_plan
+from pocketfed.models.plan.manifest import Digest, Manifest
+from pocketfed.models.records import Whole, read_record
+from pocketfed.models.runs.checkpoint import Checkpoint
+from pocketfed.models.runs.metrics import RoundMetrics
+
+RUN_FORMAT: Literal[1] = 1
+RECORD, PLAN, CHECKPOINT = "run.json", "plan", "checkpoint.npz"
+METRICS, WEIGHTS, LOCK = "metrics.jsonl", "weights.npz", ".lock"
+
+Kind = Literal["simulation", "fleet"]
+
+
+@dataclass(frozen=True)
+class ClientMix:
+    """A client's training examples in each class."""
+
+    client: str
+    counts: tuple[Whole, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """`test` is the test set's fingerprint. `label_mix` is known only where the data is on this machine."""
+
+    format: Literal[1] = RUN_FORMAT
+    kind: Kind
+    test: Digest | None
+    label_mix: tuple[ClientMix, ...] = ()
+
+
+class Run:
+    """A run folder, which may still be being written."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / RECORD).is_file():
+            raise PocketfedError(f"{path} is not a run folder: it has no {RECORD}")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def record(self) -> RunRecord:
+        return read_json(RunRecord, self.path / RECORD, newest_format=RUN_FORMAT)
+
+    def manifest(self) -> Manifest:
+        return read_manifest(self.path / PLAN)
+
+    def plan(self) -> Plan:
+        return read_plan(self.path / PLAN)
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.read(self.path / CHECKPOINT)
+
+    def weights(self) -> list[Array]:
+        """The latest weights, ready for Keras's `set_weights`."""
+        return list(read_npz(self.path / WEIGHTS).values())
+
+    def metrics(self) -> list[RoundMetrics]:
+        """One entry for each round, in order."""
+        with explained(self.path / METRICS, ValueError, RecursionError):
+            lines = (self.path / METRICS).read_bytes().split(b"\n")[:-1]  # The rest is still being written.
+            return [read_record(RoundMetrics, json.loads(line), skip_unknown=True) for line in lines]

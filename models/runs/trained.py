@@ -1,0 +1,37 @@
+"""A trained model, from wherever one is kept: a run folder or a device's state folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.files import from_json
+from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
+from pocketfed.models.runs.device_state import DeviceState
+from pocketfed.models.runs.folder import RECORD, Run
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    manifest: Manifest
+    graph: bytes
+    weights: Vector
+    round: int
+
+
+def read_trained(folder: Path) -> TrainedModel:
+    if (folder / RECORD).is_file():
+        plan, checkpoint = Run(folder).plan(), Run(folder).checkpoint()
+        return TrainedModel(plan.manifest, plan.model_graph, checkpoint.weights, checkpoint.rounds_done)
+    state = DeviceState(folder)
+    if (found := state.model()) is None:
+        raise PocketfedError(f"{folder} holds no model: it is not a run, and no device has received one there")
+    kept, weights = found
+    manifest = from_json(Manifest, _blob(state, kept.manifest), newest_format=PLAN_FORMAT)
+    return TrainedModel(manifest, _blob(state, manifest.model_graph), weights, kept.round)
+
+
+def _blob(state: DeviceState, ref: BlobRef) -> bytes:
+    if (content := state.find(ref)) is None:
+        raise PocketfedError(f"the plan in {state.folder} is missing or damaged; join the fleet to fetch it again")
+    return content

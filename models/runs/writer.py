@@ -1,0 +1,138 @@
+"""Starting, resuming and committing to a run folder.
+
+Replacing the checkpoint is what commits a round. The metrics are written before it and cut back to it on
+resuming; weights.npz is written after it and made again on resuming. So a crash at any point loses nothing.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.files import remove_drafts, to_json, to_npz, write_atomically
+from pocketfed.models.plan.folder import Plan, rewrite_manifest, write_plan
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.records import differences, plain
+from pocketfed.models.runs.checkpoint import Checkpoint
+from pocketfed.models.runs.folder import CHECKPOINT, LOCK, METRICS, PLAN, RECORD, WEIGHTS, Run, RunRecord
+from pocketfed.models.runs.metrics import RoundMetrics
+
+
+class RunWriter:
+    def __init__(self, path: Path, plan: Plan, checkpoint: Checkpoint) -> None:
+        self.path, self.plan, self.checkpoint = path, plan, checkpoint
+        self._saved: Checkpoint | None = None
+
+    def commit(self, checkpoint: Checkpoint) -> None:
+        """Record a round, durably."""
+        self.advance(checkpoint)
+        self.save()
+
+    def advance(self, checkpoint: Checkpoint) -> None:
+        """Record a round that could be computed again if it were lost before the next `save`."""
+        with self._writing(), (self.path / METRICS).open("ab") as file:
+            file.write(_line(checkpoint.progress.latest))
+        self.checkpoint = checkpoint
+
+    def save(self) -> None:
+        if self._saved is self.checkpoint:
+            return
+        with self._writing():
+            with (self.path / METRICS).open("ab") as file:
+                os.fsync(file.fileno())
+            write_atomically(self.path / CHECKPOINT, self.checkpoint.to_bytes())
+            tensors = self.plan.manifest.model.unflatten(self.checkpoint.weights, self.plan.initial_weights)
+            write_atomically(self.path / WEIGHTS, to_npz(*tensors))
+        self._saved = self.checkpoint
+
+    def restate(self, checkpoint: Checkpoint) -> None:
+        """Make `checkpoint` the last word on its round, and drop whatever was recorded after it."""
+        earlier = max(0, checkpoint.rounds_done - 1)
+        with self._writing():
+            (self.path / METRICS).touch()
+            lines = (self.path / METRICS).read_bytes().splitlines(keepends=True)[:earlier]
+        if len(lines) < earlier:
+            raise PocketfedError(f"{self.path / METRICS} lacks some of the run's {earlier + 1:,} rounds")
+        self.checkpoint = checkpoint
+        with self._writing():
+            write_atomically(self.path / METRICS, b"".join([*lines, _line(checkpoint.progress.latest)]))
+        self.save()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as fault:
+            raise PocketfedError(
+                f"cannot write to {self.path}: {fault.strerror}; put that right and run the same command "
+                "again to resume"
+            ) from fault
+
+
+@contextlib.contextmanager
+def open_run(path: Path, plan: Plan, record: RunRecord) -> Iterator[RunWriter]:
+    """Start a run in `path`, or resume the one that is there. No other process can until this one is done."""
+    with contextlib.ExitStack() as stack:
+        with explained(f"cannot use {path}"):
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / RECORD).exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+                raise PocketfedError("it holds other files than a run's; choose another folder")
+            try:
+                stack.enter_context(FileLock(path / LOCK, timeout=0))
+            except Timeout:
+                raise PocketfedError("another pocketfed process is writing this run") from None
+            remove_drafts(path)
+            has_rounds = (path / METRICS).exists() and (path / METRICS).stat().st_size > 0
+        resumes = has_rounds or (path / CHECKPOINT).exists()
+        writer = _resumed(Run(path), plan, record) if resumes else _started(path, plan, record)
+        writer.restate(writer.checkpoint)
+        yield writer
+
+
+def _started(path: Path, plan: Plan, record: RunRecord) -> RunWriter:
+    with explained(f"cannot write to {path}"):
+        write_atomically(path / RECORD, to_json(record))
+    shutil.rmtree(path / PLAN, ignore_errors=True)  # Left by a start that was cut short.
+    write_plan(plan, path / PLAN)
+    return RunWriter(path, plan, Checkpoint.initial(plan))
+
+
+def _resumed(run: Run, wanted: Plan, record: RunRecord) -> RunWriter:
+    checkpoint = run.checkpoint()
+    if checkpoint.rounds_done == 0:  # Nothing to lose, so a mistyped setting does not cost the folder's name.
+        for name in METRICS, CHECKPOINT:
+            (run.path / name).unlink(missing_ok=True)
+        return _started(run.path, wanted, record)
+    plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds)
+    if found := list(_changes(plan.manifest, run.record(), wanted.manifest, record)):
+        raise PocketfedError(f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out")
+    plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
+    with explained(f"cannot write to {run.path}"):
+        rewrite_manifest(plan.manifest, run.path / PLAN)
+    return RunWriter(run.path, plan, checkpoint)
+
+
+def _changes(stored: Manifest, stored_record: RunRecord, wanted: Manifest, record: RunRecord) -> Iterator[str]:
+    if stored_record.kind != record.kind:
+        yield f"it is a {stored_record.kind}'s, not a {record.kind}'s"
+    settings = [f"{key} was {was!r}, now {now!r}" for key, was, now in differences(stored.settings, wanted.settings)]
+    yield from settings
+    if not settings:  # Otherwise these would only repeat the cause.
+        for what, was, now in (
+            ("the model's code", stored.origin.model_code, wanted.origin.model_code),
+            ("the model's layout", stored.model, wanted.model),
+            ("the model's starting point", stored.origin.initial_weights, wanted.origin.initial_weights),
+            ("the training data", stored.origin.data, wanted.origin.data),
+            ("the test data", stored_record.test, record.test),
+        ):
+            if was != now:
+                yield f"{what} has changed"
+
+
+def _line(metrics: RoundMetrics | None) -> bytes:
+    return b"" if metrics is None else json.dumps(plain(metrics), allow_nan=False).encode() + b"\n"

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("POCKETFED_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"needs the real datasets in {folder} (or set POCKETFED_TEST_DATA)")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keeps devices' default state and downloads out of the user's own folders."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in "XDG_STATE_HOME", "XDG_CACHE_HOME":
+            patch.setenv(variable, str(tmp_path_factory.mktemp("home")))
+        yield
