@@ -55,9 +55,15 @@ class Runtime:
         *,
         learning_rate: float,
         proximal: float = 0.0,
+        anchor: Vector | None = None,
         on_progress: Callable[[int], None] | None = None,
     ) -> Trained:
-        """Run SGD from `weights`. `on_progress` hears how many examples are done, and may raise to stop."""
+        """Run SGD from `weights`. FedProx pulls towards `anchor`, which by default is `weights` too.
+
+        `on_progress` hears how many examples are done, and may raise to stop.
+        """
+        anchor = weights if anchor is None else anchor
+        self.spec.check_vector(anchor)
         self.spec.check_vector(weights)
         x, y = self._inputs(examples.x), self._labels(examples)
         train = self._train
@@ -65,7 +71,7 @@ class Runtime:
             raise PocketfedError(
                 "this plan was exported without FedProx: set training.proximal and export again"
             )
-        train.feed(weights=weights, anchor=weights, learning_rate=learning_rate, proximal=proximal)
+        train.feed(weights=weights, anchor=anchor, learning_rate=learning_rate, proximal=proximal)
         labels = self.spec.labels_per_example(y)
         seen, loss_sum = 0, 0.0
         pending: Array | None = None  # The update so far of a batch that takes several calls.

@@ -35,7 +35,7 @@ def trace_step(model: keras.Model, spec: ModelSpec, objective: Objective) -> Pur
             seeded_noise(inputs["seed"], tf.shape(x)[0]),
         ):
             tape.watch(trainable)
-            scores = objective.scores(_call(model, x, training=True))
+            scores = objective.scores(call_model(model, x, training=True))
             loss = tf.reduce_sum(objective.losses(scores, y) * label_shares) + batch_share * _penalty(
                 model, x
             )
@@ -66,7 +66,7 @@ def trace_scoring(model: keras.Model, spec: ModelSpec, objective: Objective) -> 
     def scoring(inputs: Tensors) -> Tensors:
         x, y = inputs["x"], inputs["y"]
         with reading_from(model, {index: inputs[f"weight_{index}"] for index in spec.layout()}):
-            scores = objective.scores(_call(model, x, training=False))
+            scores = objective.scores(call_model(model, x, training=False))
             losses = objective.losses(scores, y) + _penalty(model, x)
         counted = objective.counted(y)
         return {
@@ -89,7 +89,7 @@ def _examples(spec: ModelSpec) -> dict[str, tf.TensorSpec]:
     }
 
 
-def _call(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
+def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
     # A model that declares no input was built on floats, as Keras's `fit` would feed it.
     return model(x if model.inputs else tf.cast(x, tf.float32), training=training)
 

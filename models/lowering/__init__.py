@@ -1,0 +1,1 @@
+"""The compiler from traced TensorFlow graphs to .tflite files of built-in ops."""

@@ -1,0 +1,1 @@
+"""Graphs of LiteRT ops with fixed shapes, which simplify themselves as they are built. NumPy only."""

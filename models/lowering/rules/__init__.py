@@ -1,0 +1,17 @@
+"""How each TensorFlow op is said in built-in ops.
+
+A rule takes the op's inputs in order, and as keyword-only arguments those of its attributes that it needs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pocketfed.models.lowering.rules import activations, arrays, lists, maths, networks
+
+RULES: dict[str, Callable[..., Any]] = {
+    **activations.RULES,
+    **arrays.RULES,
+    **lists.RULES,
+    **maths.RULES,
+    **networks.RULES,
+}

@@ -1,0 +1,58 @@
+"""Choosing how many examples a signature takes in one call: enough to be fast, few enough to fit a device."""
+
+import math
+from collections.abc import Callable
+
+from pocketfed.models.lowering.flatbuffer import Signature
+from pocketfed.models.lowering.ir.values import in_order
+from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
+from pocketfed.models.training.stateless import refusal
+
+_MB = 2**20
+_TRAINING_BYTES = 96 * _MB  # For the activations of one step.
+_WHOLE_BATCH_BYTES = 1024 * _MB  # The same, for a batch that cannot be split.
+_SCORING_BYTES = 8 * _MB  # Little enough to stay in the processor's cache.
+_MOST_TRAINING_ROWS, _FULL_BATCH_ROWS, _MOST_SCORING_ROWS = 256, 100, 500
+_MOST_STEPS, _ROWS_PER_CALL = 10, 100
+_OPS_PER_CALL = 2500  # Loading takes time and memory for each op.
+# A prime, so that the values which grow with the batch are known by their size.
+_PROBE_ROWS = 101
+
+
+def training_size(learner: Learner, build: Callable[[int], Signature]) -> tuple[int, int]:
+    """The steps in a call and the rows in a step. `build` makes a single step of so many rows."""
+    ops, row_bytes = _cost(build)
+    batch = learner.spec.batch_size
+    most_rows = max(1, min(_TRAINING_BYTES // row_bytes, _MOST_TRAINING_ROWS))
+    if batch == "full":
+        return 1, min(most_rows, _FULL_BATCH_ROWS)
+    if learner.batch_norms:
+        most_rows = max(1, _WHOLE_BATCH_BYTES // row_bytes)
+        if batch > most_rows:
+            reason = f"a batch of {batch:,} would take over {_WHOLE_BATCH_BYTES // _MB:,} MB"
+            raise refusal(learner.batch_norms[0], SPLIT_BATCH_NORM.format(reason, f"at most {most_rows:,}"))
+    if batch > most_rows:
+        return 1, math.ceil(batch / math.ceil(batch / most_rows))
+    return max(1, min(_MOST_STEPS, _ROWS_PER_CALL // batch, _OPS_PER_CALL // ops)), batch
+
+
+def scoring_size(build: Callable[[int], Signature]) -> tuple[int, int]:
+    """The blocks in a call and the rows in a block. `build` makes a single block of so many rows."""
+    ops, row_bytes = _cost(build)
+    if ops > _OPS_PER_CALL // 2:  # An unrolled loop: its ops are small, and gain from every row they get.
+        return 1, max(1, min(_TRAINING_BYTES // 2 // row_bytes, _ROWS_PER_CALL))
+    rows = max(1, min(_SCORING_BYTES // row_bytes, _MOST_SCORING_ROWS))
+    return max(1, min(_ROWS_PER_CALL // rows, _OPS_PER_CALL // ops)), rows
+
+
+def _cost(build: Callable[[int], Signature]) -> tuple[int, int]:
+    """The number of ops, and the bytes that each row adds where most are in use."""
+    order = [value for value in in_order(build(_PROBE_ROWS).outputs.values()) if not value.is_constant]
+    sizes = {value: value.size * value.dtype.itemsize for value in order if value.size % _PROBE_ROWS == 0}
+    last_user = {each: value for value in order for each in value.inputs}
+    live = peak = 0
+    for value in order:
+        live += sizes.get(value, 0)
+        peak = max(peak, live)
+        live -= sum(sizes.get(each, 0) for each in set(value.inputs) if last_user[each] is value)
+    return len(order), peak // _PROBE_ROWS

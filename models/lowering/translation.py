@@ -1,0 +1,204 @@
+"""Running a TensorFlow graph on the compiler's values instead of on numbers.
+
+All shapes are fixed, so whatever depends on shapes alone is computed here and now, by TensorFlow. That
+settles every loop's length: loops are unrolled and calls inlined, and a plain graph of built-in ops remains.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import function_def_to_graph, op_def_registry
+
+from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant
+from pocketfed.models.lowering.rules import RULES
+from pocketfed.models.training.pure_graph import PureGraph
+
+MOST_LOOP_STEPS = 2000
+_ADVICE = {
+    "Conv3D": "use Conv2D inside TimeDistributed",
+    "MaxPool3D": "use MaxPooling2D inside TimeDistributed",
+    "AvgPool3D": "use AveragePooling2D inside TimeDistributed",
+    "ResizeBilinear": 'use UpSampling2D with interpolation="nearest", or resize the data beforehand',
+    "ImageProjectiveTransformV3": "augment the data outside the model",
+    "MirrorPad": "use ZeroPadding2D",
+    "EagerPyFunc": "write it in TensorFlow ops",
+    "PyFunc": "write it in TensorFlow ops",
+}
+
+
+class UnsupportedNodeError(Exception):
+    """`path` is the node's name after those of the calls around it. Keras puts its layers' names in these."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(f"{path} {reason}")
+        self.path, self.reason = path, reason
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    name: str
+    op: str
+    inputs: list[tuple[str, int]]
+    attributes: dict[str, Any]
+    folded: dict[tuple[Value, ...], Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Function:
+    parameters: list[str]
+    nodes: list[_Node]
+    results: list[tuple[str, int]]
+
+
+class Translator:
+    def __init__(self, graph: PureGraph) -> None:
+        self._graph = graph
+        self._library = {function.signature.name: function for function in graph.graph_def.library.function}
+        self._functions: dict[str, _Function] = {}
+        self._main = _parse(
+            graph.graph_def,
+            [f"in_{name}" for name in graph.inputs],
+            [f"out_{name}" for name in graph.outputs],
+        )
+
+    def __call__(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        results = self._run(self._main, [inputs[name] for name in self._graph.inputs])
+        return dict(zip(self._graph.outputs, results, strict=True))
+
+    def _run(self, function: _Function, arguments: Sequence[Any]) -> list[Any]:
+        known = {name: [argument] for name, argument in zip(function.parameters, arguments, strict=True)}
+        for node in function.nodes:
+            try:
+                result = self._apply(node, [known[name][place] for name, place in node.inputs])
+            except UnsupportedError as error:
+                raise UnsupportedNodeError(node.name, str(error)) from error
+            except UnsupportedNodeError as error:
+                raise UnsupportedNodeError(f"{node.name}/{error.path}", error.reason) from error
+            known[node.name] = list(result) if isinstance(result, list | tuple) else [result]
+        return [known[name][place] for name, place in function.results]
+
+    def _apply(self, node: _Node, inputs: list[Any]) -> Any:
+        attributes = node.attributes
+        match node.op:
+            case "Const":
+                return attributes["value"]
+            case "PartitionedCall" | "StatefulPartitionedCall":
+                return self._call(attributes["f"], inputs)
+            case "While" | "StatelessWhile":
+                return self._loop(attributes["cond"], attributes["body"], inputs)
+            case "If" | "StatelessIf":
+                return self._branch(attributes["then_branch"], attributes["else_branch"], *inputs)
+        if _can_fold(node.op) and all(isinstance(each, Value) and each.is_constant for each in inputs):
+            if (key := tuple(inputs)) not in node.folded:
+                node.folded[key] = _fold(node, inputs)
+            return node.folded[key]
+        if (rule := RULES.get(node.op)) is None:
+            advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/models.md")
+            raise UnsupportedError(f"uses the op {node.op}, which devices cannot train; {advice}")
+        if attributes.get("data_format", "NHWC") != "NHWC":
+            raise UnsupportedError('puts channels first; use data_format="channels_last"')
+        wanted = _attributes_of(rule)
+        return rule(
+            *inputs, **{name: attributes[name] for name in (attributes if wanted is None else wanted)}
+        )
+
+    def _call(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        if name not in self._functions:
+            definition = self._library[name]
+            graph_def, flat_names = function_def_to_graph.function_def_to_graph_def(definition)
+            self._functions[name] = _parse(
+                graph_def,
+                [argument.name for argument in definition.signature.input_arg],
+                [flat_names[definition.ret[result.name]] for result in definition.signature.output_arg],
+            )
+        return self._run(self._functions[name], arguments)
+
+    def _loop(self, condition: str, body: str, state: list[Any]) -> list[Any]:
+        for _ in range(MOST_LOOP_STEPS + 1):
+            if not self._call(condition, state)[0].data:
+                return state
+            state = self._call(body, state)
+        raise UnsupportedError(
+            f"loops more than {MOST_LOOP_STEPS:,} times; cut the sequences into shorter ones"
+        )
+
+    def _branch(self, then: str, otherwise: str, condition: Value, *arguments: Any) -> list[Any]:
+        if not condition.is_constant:
+            raise UnsupportedError("branches on the data; use tf.where")
+        return self._call(then if condition.data else otherwise, arguments)
+
+
+def _parse(graph_def: Any, parameters: list[str], results: list[str]) -> _Function:
+    """The nodes that the results need, each after its inputs."""
+    definitions = {definition.name: definition for definition in graph_def.node}
+    nodes: dict[str, _Node] = {}
+    waiting = [_source(name)[0] for name in results]
+    while waiting:
+        definition = definitions[waiting[-1]]
+        inputs = [_source(name) for name in definition.input if not name.startswith("^")]
+        if missing := [name for name, _ in inputs if name not in nodes]:
+            waiting += reversed(missing)
+        elif waiting.pop() not in nodes:
+            nodes[definition.name] = _Node(definition.name, definition.op, inputs, _attributes(definition))
+    body = [node for node in nodes.values() if node.name not in parameters]
+    return _Function(parameters, body, [_source(name) for name in results])
+
+
+def _source(tensor: str) -> tuple[str, int]:
+    name, _, place = tensor.partition(":")
+    return name, int(place or 0)
+
+
+def _attributes(definition: Any) -> dict[str, Any]:
+    declared = op_def_registry.get(definition.op).attr
+    return {each.name: _plain(definition.attr.get(each.name) or each.default_value) for each in declared}
+
+
+def _plain(attribute: Any) -> Any:
+    match kind := attribute.WhichOneof("value"):
+        case "s":
+            return attribute.s.decode()
+        case "type":
+            return tf.as_dtype(attribute.type)
+        case "tensor":
+            return constant(tf.make_ndarray(attribute.tensor))
+        case "func":
+            return attribute.func.name
+        case "list":
+            return list(attribute.list.i or attribute.list.f)
+    return getattr(attribute, kind)
+
+
+@functools.cache
+def _attributes_of(rule: Callable[..., Any]) -> list[str] | None:
+    """The attributes that a rule names, or None if it takes them all."""
+    parameters = inspect.signature(rule).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+@functools.cache
+def _can_fold(op: str) -> bool:
+    definition = op_def_registry.get(op)
+    opaque = any(result.type in (tf.variant, tf.resource) for result in definition.output_arg)
+    return not (definition.is_stateful or opaque or op in ("Identity", "IdentityN", "Placeholder"))
+
+
+def _fold(node: _Node, inputs: Sequence[Value]) -> list[Value]:
+    kernel = getattr(tf.raw_ops, node.op)
+    arrays, arguments = [each.data for each in inputs], []
+    for declared in op_def_registry.get(node.op).input_arg:
+        dtype = node.attributes.get(declared.type_attr) or declared.type or None
+        count = node.attributes.get(declared.number_attr, 1)
+        tensors, arrays = [tf.constant(array, dtype) for array in arrays[:count]], arrays[count:]
+        arguments.append(tensors if declared.number_attr else tensors[0])
+    names = list(inspect.signature(kernel).parameters)
+    attributes = {name: node.attributes[name] for name in names if name in node.attributes}
+    with tf.init_scope():
+        results = kernel(**dict(zip(names, arguments, strict=False)), **attributes)
+    return [constant(result.numpy()) for result in tf.nest.flatten(results)]

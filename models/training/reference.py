@@ -1,0 +1,52 @@
+"""One step by `tf.GradientTape` on the Keras model's own variables: what compiled graphs are held to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from pocketfed.models.data.examples import Examples, Vector
+from pocketfed.models.training.learner import Learner
+from pocketfed.models.training.noise import seeded_noise
+from pocketfed.models.training.step import call_model
+
+
+@dataclass(frozen=True, eq=False)
+class KerasStep:
+    loss: float
+    gradient: Vector  # Of the trainable tensors.
+    drift: Vector  # Of the statistics.
+
+    def update(self, learning_rate: float) -> Vector:
+        return np.concatenate([self.gradient * np.float32(-learning_rate), self.drift])
+
+
+def keras_step(
+    learner: Learner, weights: Vector, batch: Examples, *, seed: int, number: int = 0
+) -> KerasStep:
+    """`seed` and the batch's `number` choose the dropout masks. The model's variables end as they began."""
+    model, spec, objective = learner.keras_model, learner.spec, learner.objective
+    trainable = [model.weights[index] for index in spec.layout() if spec.tensors[index].role == "trainable"]
+
+    # Traced, because a final softmax is found in the graph, and so that a recurrent layer is quick.
+    @tf.function(autograph=False)
+    def differentiate(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with tf.GradientTape() as tape, seeded_noise(tf.constant([seed, number, 0]), tf.shape(x)[0]):
+            losses = objective.losses(objective.scores(call_model(model, x, training=True)), y)
+            counted = objective.counted(y)
+            loss = tf.reduce_sum(losses * counted) / tf.reduce_sum(counted)
+            loss += sum(tf.reduce_sum(penalty) for penalty in model.losses)
+        gradients = tape.gradient(loss, trainable, unconnected_gradients="zero")
+        return loss, [tf.reshape(gradient, [-1]) for gradient in gradients]
+
+    before = model.get_weights()
+    try:
+        model.set_weights(spec.unflatten(weights, before))
+        inputs = learner.step.inputs
+        loss, gradients = differentiate.get_concrete_function(inputs["x"], inputs["y"])(
+            tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
+        )
+        drift = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
+    finally:
+        model.set_weights(before)
+    return KerasStep(float(loss), np.concatenate(gradients), drift)
