@@ -1,0 +1,165 @@
+"""Reading a table's cells as stored examples: numbers as they are, and words as their codes."""
+
+import csv
+import io
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pocketfed.models.data.examples import Array, Examples
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.inputs.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
+from pocketfed.models.inputs.schema import Column, DecimalMark, Schema
+from pocketfed.models.inputs.sheet import Row, Sheet, find_columns, open_sheet
+from pocketfed.models.inputs.words import as_cell, positions, word_code
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive rows of a table. A missing cell is NaN."""
+
+    rows: Sequence[int]
+    values: Array
+    cells: Sequence[Sequence[str]]  # Column by column.
+
+    def fault(self, row: int, at: int, column: str, complaint: str) -> str:
+        return f"row {self.rows[row]}, column {column!r:.60}: {self.cells[at][row]!r:.60} {complaint}"
+
+
+class TableReader:
+    """Reads `columns` of one sheet. With `labelled`, rows that lack the last of them are left out."""
+
+    def __init__(
+        self, sheet: Sheet, columns: Sequence[Column], decimal: DecimalMark | None, *, labelled: bool
+    ) -> None:
+        self._sheet, self._columns, self._decimal, self._labelled = sheet, columns, decimal, labelled
+        self._places = find_columns(sheet.header, [column.name for column in columns]) if sheet.header else []
+        self._marks: dict[int, DecimalMark] = {}
+        self._unlabelled = 0
+
+    def __iter__(self) -> Iterator[Block]:
+        for rows in self._sheet.blocks:
+            if kept := self._with_labels(rows) if self._labelled else rows:
+                yield self._read(kept)
+
+    def report_unlabelled(self, path: Path) -> None:
+        if self._unlabelled:
+            log.warning(
+                "%s: rows left out for having no %r: %d", path, self._columns[-1].name, self._unlabelled
+            )
+
+    def _with_labels(self, rows: list[Row]) -> list[Row]:
+        place, is_word = self._places[-1], self._columns[-1].scaling is None
+        labels = {cells[place] for _, cells in rows}
+        if is_word:
+            blanks = {label for label in labels if math.isnan(word_code(label))}
+        else:
+            blanks = {label for label in labels if not label[-1:].isdigit() and is_blank(label)}
+        kept = [row for row in rows if row[1][place] not in blanks] if blanks else rows
+        self._unlabelled += len(rows) - len(kept)
+        return kept
+
+    def _read(self, rows: list[Row]) -> Block:
+        numbers, records = zip(*rows, strict=True)
+        every_column = list(zip(*records, strict=True))
+        cells = [every_column[place] for place in self._places]
+        block = Block(numbers, np.empty((len(rows), len(cells))), cells)
+        unsettled = [
+            at
+            for at, column in enumerate(self._columns)
+            if column.scaling is not None and at not in self._marks and _has_mark("".join(cells[at]))
+        ]
+        self._marks |= {at: mark for at in unsettled if (mark := shown_mark(cells[at]))}
+        self._marks |= {at: self._assumed_mark(block, at) for at in unsettled if at not in self._marks}
+        for at, column in enumerate(self._columns):
+            is_word = column.scaling is None
+            block.values[:, at] = list(map(word_code, cells[at])) if is_word else self._numbers(block, at)
+        return block
+
+    def _assumed_mark(self, block: Block, at: int) -> DecimalMark:
+        """The decimal mark of a column in which every mark could also set off thousands."""
+        if len(elsewhere := set(self._marks.values())) == 1:
+            return elsewhere.pop()
+        row = next(row for row, cell in enumerate(block.cells[at]) if _has_mark(cell))
+        cell, separator = block.cells[at][row], self._sheet.separator
+        usual = "." in cell and (separator == "," or (separator != ";" and self._decimal is None))
+        if usual or read_number(cell, ".") is None:
+            return "."
+        if self._decimal is None:
+            advice = 'may have decimals or thousands; set data.decimal to "," or "."'
+            raise PocketfedError(block.fault(row, at, self._columns[at].name, advice))
+        return self._decimal
+
+    def _numbers(self, block: Block, at: int) -> Array:
+        mark = self._marks.get(at, ".")
+        values = read_numbers(block.cells[at], mark)
+        if (wrong := np.abs(values) > LARGEST).any():
+            row = int(wrong.argmax())
+            complaint = "is not a number"
+            if read_number(block.cells[at][row], mark) is not None:
+                complaint = "is too large"
+            elif shown_mark([block.cells[at][row]]):
+                complaint = f"does not mark its decimals with {mark!r}, as the rest of the column does"
+            raise PocketfedError(block.fault(row, at, self._columns[at].name, complaint))
+        return np.where(np.isnan(values), np.nan, values + 0.0)  # Equal rows must have equal bits: no -0.0.
+
+
+def read_table(path: Path, schema: Schema, *, labelled: bool = True) -> Iterator[Examples]:
+    """Stored examples, a block at a time. Without labels, `y` holds each example's row number."""
+    columns = [*schema.columns, Column(schema.label, schema.target)] if labelled else schema.columns
+    with open_sheet(path, [column.name for column in columns]) as sheet:
+        reader = TableReader(sheet, columns, schema.decimal, labelled=labelled)
+        for block in _noting_new_words(reader, schema, path):
+            y = _labels(block, schema) if labelled else np.array(block.rows)
+            yield Examples(block.values[:, : len(schema.columns)], y)
+    reader.report_unlabelled(path)
+
+
+def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> bytes:
+    """A file from which `read_table` gives `stored` again."""
+
+    def cell(value: float, column: Column) -> str:
+        if math.isnan(value):
+            return ""
+        return as_cell(spellings[value]) if column.scaling is None else repr(value).removesuffix(".0")
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*(as_cell(column.name) for column in schema.columns), as_cell(schema.label)])
+    for values, label in zip(stored.x, stored.y.tolist(), strict=True):
+        name = as_cell(schema.label_names[label]) if schema.target is None else repr(label)
+        writer.writerow([*map(cell, values.tolist(), schema.columns), name])
+    return text.getvalue().encode()
+
+
+def _has_mark(text: str) -> bool:
+    return "." in text or "," in text
+
+
+def _labels(block: Block, schema: Schema) -> Array:
+    if schema.target is not None:
+        return block.values[:, -1]
+    classes = positions(block.values[:, -1], schema.label_names)
+    if (classes < 0).any():
+        complaint = f"is not among the classes {list(schema.label_names)!r:.200}"
+        raise PocketfedError(block.fault(int(classes.argmin()), -1, schema.label, complaint))
+    return classes
+
+
+def _noting_new_words(reader: TableReader, schema: Schema, path: Path) -> Iterator[Block]:
+    """Warn once for each column that holds a word which the sample did not."""
+    watched = {at: column for at, column in enumerate(schema.columns) if column.scaling is None}
+    for block in reader:
+        for at, column in list(watched.items()):
+            codes = block.values[:, at]
+            if (new := (positions(codes, column.categories) < 0) & ~np.isnan(codes)).any():
+                complaint = "is not among the plan's categories; such cells count as missing"
+                log.warning("%s: %s", path, block.fault(int(new.argmax()), at, column.name, complaint))
+                del watched[at]
+        yield block

@@ -1,0 +1,56 @@
+"""Plain text as examples for predicting the next byte."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from pocketfed.models.data.examples import Examples
+from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.plan.model_spec import PADDING_TOKEN
+
+# Byte b is the token b + 1.
+START_TOKEN = 257
+TOKENS = 258
+MAX_LINE_LENGTH = 2**24
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[Iterator[str]]:
+    """The lines of a UTF-8 file. A fault in the block is reported with the file's name."""
+    with explained(path), path.open(encoding="utf-8-sig") as file:
+        try:
+            yield _lines(file)
+        except UnicodeDecodeError as fault:
+            raise PocketfedError('not UTF-8 text; save it as UTF-8 (in Excel, as "CSV UTF-8")') from fault
+
+
+def read_text(path: Path, length: int) -> Examples:
+    """Each line is a passage of its own, so that adding lines changes no earlier example."""
+    with open_text(path) as lines:
+        return windows((f"{line.rstrip()}\n" for line in lines if not line.isspace()), length)
+
+
+def windows(passages: Iterable[str], length: int) -> Examples:
+    """Cut each passage into rows of `length` tokens, padding its last. Each label is the next token."""
+    encoded = [passage.encode() for passage in passages]
+    sizes = np.array([len(passage) for passage in encoded], np.int64)
+    rows = -(-sizes // length)
+    first_rows = np.cumsum(rows) - rows
+    padded = b"".join(passage.ljust(-(-len(passage) // length) * length, b"\xff") for passage in encoded)
+    y = (np.frombuffer(padded, np.uint8) + np.uint8(1)).astype(
+        np.uint16
+    )  # UTF-8 has no 0xff, which wraps to 0.
+    x = np.roll(y, 1)
+    x[first_rows[rows > 0] * length] = START_TOKEN
+    x[y == PADDING_TOKEN] = PADDING_TOKEN
+    return Examples(x.reshape(-1, length), y.reshape(-1, length))
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_LENGTH):
+        if len(line) == MAX_LINE_LENGTH:
+            raise PocketfedError(f"has a line of more than {MAX_LINE_LENGTH:,} characters")
+        yield line

@@ -1,0 +1,66 @@
+"""Names and categories as people type them: which spellings mean the same."""
+
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pocketfed.models.data.examples import Array
+from pocketfed.models.rounds.randomness import stream_key
+
+MISSING = frozenset({"", "na", "n/a", "nan", "?", "#n/a"})
+
+_STRAIGHTENED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
+_FORMULA = re.compile(r"'*[=+\-@]")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+def tidy(cell: str) -> str:
+    """The text that a cell shows, without stray spaces or the apostrophe that disarms a formula."""
+    text = " ".join(unicodedata.normalize("NFC", cell).split())
+    if whole := _WHOLE_NUMBER.fullmatch(text):  # One missing cell makes pandas write 1 as 1.0.
+        return whole[1]
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def as_cell(text: str) -> str:
+    """`text` as a cell that no spreadsheet runs as a formula. `tidy` undoes this."""
+    return f"'{text}" if _FORMULA.match(text) and not text[1:].isdecimal() else text
+
+
+def folded(cell: str) -> str:
+    """What all spellings of a word have in common."""
+    return unicodedata.normalize("NFKC", tidy(cell)).casefold().translate(_STRAIGHTENED)
+
+
+def folded_name(name: str) -> str:
+    """The same for a column, so that "Body mass (g)" is body_mass_g."""
+    return re.sub(r"[\W_]", "", folded(name)) or folded(name)
+
+
+@functools.lru_cache(maxsize=2**16)
+def word_code(cell: str) -> float:
+    """A number that stands for a word on every device, whatever other words it has seen. NaN if missing."""
+    word = folded(cell)
+    return math.nan if word in MISSING else float(stream_key("word", word) >> 11)
+
+
+def positions(codes: Array, words: Sequence[str]) -> Array:
+    """Where each code's word stands in `words`, or -1."""
+    known = np.array([*map(word_code, words), math.nan])
+    order = np.argsort(known)
+    found = order[np.searchsorted(known[order], codes)]
+    return np.where(known[found] == codes, found, -1)
+
+
+def in_order(words: Iterable[str]) -> tuple[str, ...]:
+    """Sorted as people would, with 2 before 10."""
+
+    def key(word: str) -> list[tuple[int, str]]:
+        parts = re.split(r"([0-9]+)", folded(word))
+        return [(len(part) * (at % 2), part) for at, part in enumerate(parts)]
+
+    return tuple(sorted(words, key=key))
