@@ -1,1 +1,51 @@
-"""Federated learning that reaches real devices."""
+"""Federated learning that reaches real devices.
+
+Each command of `pocketfed` is a function here. They load on first use, so a device imports no more than it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pocketfed.models.errors import DivergedError as DivergedError
+    from pocketfed.models.errors import PocketfedError as PocketfedError
+    from pocketfed.models.experiment.file import Experiment as Experiment
+    from pocketfed.models.experiment.file import read_experiment as read_experiment
+    from pocketfed.models.runs.folder import Run as Run
+    from pocketfed.models.runs.metrics import RoundMetrics as RoundMetrics
+    from pocketfed.models.runs.observer import Observer as Observer
+    from pocketfed.operations.demo import demo as demo
+    from pocketfed.operations.device import device as device
+    from pocketfed.operations.export import export as export
+    from pocketfed.operations.learning_process import learning_process as learning_process
+    from pocketfed.operations.logins import add_devices as add_devices
+    from pocketfed.operations.logins import init_broker as init_broker
+    from pocketfed.operations.logins import revoke as revoke
+    from pocketfed.operations.rehearse import rehearse as rehearse
+    from pocketfed.operations.serve import serve as serve
+    from pocketfed.operations.simulate import simulate as simulate
+    from pocketfed.operations.split import split as split
+    from pocketfed.operations.status import status as status
+
+_OPERATIONS = "demo device export learning_process rehearse serve simulate split status"
+_HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
+    **dict.fromkeys(("add_devices", "init_broker", "revoke"), "operations.logins"),
+    "DivergedError": "models.errors",
+    "PocketfedError": "models.errors",
+    "Experiment": "models.experiment.file",
+    "read_experiment": "models.experiment.file",
+    "Run": "models.runs.folder",
+    "RoundMetrics": "models.runs.metrics",
+    "Observer": "models.runs.observer",
+}
+
+if not TYPE_CHECKING:  # Hidden, so that type checkers still catch a mistyped name.
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

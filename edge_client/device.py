@@ -2,63 +2,18 @@
 
 import contextlib
 import random
-from dataclasses import dataclass
-from typing import Protocol
 
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine
-from pocketfed.broker.protocol.messages import Answer, Beacon, Chunk, Orders, PeerError, Status, Task, Want
+from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Status, Task, Want
 from pocketfed.broker.protocol.timing import Reminder, Timing
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob, Download
+from pocketfed.edge_client.assignment import FETCH_SHARE, Abandoned, Assignment, DeviceError, Result, Worker
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import BlobRef
 
-_FETCH_SHARE = 0.1  # Of a task's progress.
 _UNANSWERED_SECONDS = 15.0
-
-
-class DeviceError(PocketfedError):
-    """Ends the device. The coordinator learns the kind of `problem`, and never the message."""
-
-    def __init__(self, problem: messages.Problem, message: str) -> None:
-        super().__init__(message)
-        self.problem = problem
-
-
-class Abandoned(Exception):
-    """The task was called off while the worker was at it."""
-
-
-@dataclass(frozen=True)
-class Result:
-    answer: Answer
-    blob: Blob | None = None
-
-
-@dataclass(eq=False)
-class Assignment:
-    """A task in hand. The worker's thread calls `report`; everything else is the network thread's."""
-
-    task: Task
-    progress: float = 0.0
-    is_started: bool = False
-    is_abandoned: bool = False
-    result: Result | None = None
-
-    def report(self, share: float) -> None:
-        if self.is_abandoned:
-            raise Abandoned
-        self.progress = _FETCH_SHARE + (0.99 - _FETCH_SHARE) * min(share, 1.0)
-
-
-class Worker(Protocol):
-    """The part of a device that touches files and trains. It is called off the network thread."""
-
-    def load_plan(self, manifest: BlobRef, fetched: Blob | None) -> BlobRef | None:
-        """Load the plan, or say which blob is still missing."""
-
-    def perform(self, assignment: Assignment, content: bytes) -> Result: ...
 
 
 class Device(Machine):
@@ -74,8 +29,11 @@ class Device(Machine):
         self._first_beacon: tuple[Beacon, float] | None = None
         self._plan: BlobRef | None = None
         self._is_loading = False
+        self._fetching_for: BlobRef | None = None  # The plan of which a part is being downloaded.
         self._download: Download | None = None
         self._assignment: Assignment | None = None
+        self._model: Blob | None = None  # The last one fetched: scoring it and training from it share it.
+        self._is_resting = not worker.may_train()
         self._reminder: Reminder | None = None  # Set while a status is owed a reply.
         self._next_heartbeat = 0.0
 
@@ -86,6 +44,14 @@ class Device(Machine):
             self._download.forget_requests()
 
     def tick(self, now: float) -> None:
+        if self._is_resting == self._worker.may_train():
+            self._is_resting = not self._is_resting
+            self.notices.append(
+                "resting until training is allowed" if self._is_resting else "training is allowed"
+            )
+            if self._assignment is not None and self._is_barred(self._assignment.task):
+                self._abandon()
+            self._report(now)
         if now >= self._next_heartbeat or (self._reminder is not None and self._reminder.rings(now)):
             self._report(now, reminder=self._reminder)
         self._ask_for_chunks(now)
@@ -106,9 +72,8 @@ class Device(Machine):
                 self.notices.append(f"ignored a message from the coordinator: {fault}")
 
     def close(self, fault: BaseException | None) -> None:
-        self._chunks.clear()
-        if self._assignment is not None:
-            self._assignment.is_abandoned = True
+        if fault is not None:
+            self._abandon()
         self._send_status(leaving=True, problem=fault.problem if isinstance(fault, DeviceError) else None)
 
     def _on_beacon(self, beacon: Beacon, now: float) -> None:
@@ -142,11 +107,20 @@ class Device(Machine):
             self._reminder = None
         self._remark_on(orders)
         self._orders = orders
-        if self._assignment is not None and self._assignment.task != orders.task:
-            self._assignment.is_abandoned = True
-            self._assignment = None
-            self._chunks.clear()
+        if self._assignment is not None and (
+            self._assignment.task != orders.task or self._plan != orders.plan
+        ):
+            self._abandon()
         self._obey(now)
+
+    def _abandon(self) -> None:
+        if self._assignment is not None:
+            self._assignment.is_abandoned = True
+        self._assignment = None
+        self._chunks.clear()
+
+    def _is_barred(self, task: Task) -> bool:
+        return self._is_resting and task.kind != "finish"
 
     def _remark_on(self, orders: Orders) -> None:
         before, receipt, assignment = self._orders, orders.receipt, self._assignment
@@ -156,7 +130,8 @@ class Device(Machine):
             self.notices.append(f"another device tried to use the id {self._id!r}, and was turned away")
         if receipt is not None and assignment is not None and receipt.task == assignment.task.token:
             reason = f": {receipt.reason!a}" if receipt.reason else ""
-            self.notices.append(f"round {assignment.task.round}: {receipt.outcome}{reason}")
+            if assignment.task.kind == "train" or reason:
+                self.notices.append(f"round {assignment.task.round}: {receipt.outcome}{reason}")
 
     def _obey(self, now: float) -> None:
         """Take the next step towards what the newest orders ask."""
@@ -165,11 +140,12 @@ class Device(Machine):
             return
         if self._plan != orders.plan:
             self._plan = None
-            self._load_plan(orders.plan, None)
-        elif orders.task is not None and self._assignment is None:
+            if self._download is None or self._fetching_for != orders.plan:
+                self._load_plan(orders.plan, None)
+        elif orders.task is not None and self._assignment is None and not self._is_barred(orders.task):
             self._assignment = Assignment(orders.task)
-            if orders.task.blob is None:
-                self._perform(self._assignment, b"")
+            if self._model is not None and self._model.ref == orders.task.blob:
+                self._perform(self._assignment, self._model.content)
             else:
                 self._fetch(orders.task.blob, now)
             self._report(now)
@@ -178,10 +154,11 @@ class Device(Machine):
         def done(missing: BlobRef | None, now: float) -> None:
             self._is_loading = False
             if missing is None:
-                self._plan = manifest
+                self._plan, self._fetching_for = manifest, None
                 self._report(now)
                 self._obey(now)
             else:
+                self._fetching_for = manifest
                 self._fetch(missing, now)
 
         self._is_loading = True
@@ -197,6 +174,8 @@ class Device(Machine):
 
     def _is_fetching(self) -> bool:
         assignment = self._assignment
+        if self._is_loading:
+            return False
         return self._plan is None or (assignment is not None and not assignment.is_started)
 
     def _ask_for_chunks(self, now: float) -> None:
@@ -209,7 +188,7 @@ class Device(Machine):
             return
         download.receive(chunk, now)
         if assignment is not None:
-            assignment.progress = _FETCH_SHARE * download.progress
+            assignment.progress = FETCH_SHARE * download.progress
         if not download.is_complete:
             self._ask_for_chunks(now)
             return
@@ -219,6 +198,7 @@ class Device(Machine):
         if assignment is None:
             self._load_plan(self._orders.plan, blob)
         else:
+            self._model = blob
             self._perform(assignment, blob.content)
 
     def _perform(self, assignment: Assignment, content: bytes) -> None:
@@ -261,6 +241,7 @@ class Device(Machine):
             task=None if assignment is None else assignment.task.token,
             progress=0.0 if assignment is None else round(assignment.progress, 6),
             answer=None if assignment is None or assignment.result is None else assignment.result.answer,
+            resting=self._is_resting,
             leaving=leaving,
             problem=problem,
         )

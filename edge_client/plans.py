@@ -1,15 +1,14 @@
-"""The plans that a device has fetched, kept by hash in memory and on disk."""
+"""The plan that a device follows, kept by hash in memory and in its state folder."""
 
 import contextlib
 from dataclasses import dataclass
-from pathlib import Path
 
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.files import from_json, write_atomically
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.files import from_json
 from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
 from pocketfed.models.plan.runtime import Runtime
-
-_FILES_KEPT = 16
+from pocketfed.models.runs.device_state import DeviceState, KeptModel
 
 
 @dataclass(frozen=True)
@@ -17,22 +16,26 @@ class LoadedPlan:
     ref: BlobRef
     manifest: Manifest
     runtime: Runtime
+    blobs: dict[BlobRef, bytes]
 
 
 class PlanCache:
     """Devices that share a worker thread may share one of these, and with it a single runtime."""
 
-    def __init__(self, folder: Path, *, threads: int = 1) -> None:
-        self._folder, self._threads = folder, threads
+    def __init__(self, state: DeviceState, *, threads: int = 1, keeps_models: bool = True) -> None:
+        self._state, self._threads, self._keeps_models = state, threads, keeps_models
         self._fetched: dict[BlobRef, bytes] = {}
         self._loaded: LoadedPlan | None = None
+        self._kept: BlobRef | None = None
 
     def load(self, ref: BlobRef, fetched: Blob | None) -> LoadedPlan | BlobRef:
         """The plan whose manifest is `ref`, or the part of it that has to be fetched next."""
         if self._loaded is not None and self._loaded.ref == ref:
             return self._loaded
         if fetched is not None:
-            self._keep(fetched)
+            self._fetched[fetched.ref] = fetched.content
+            with contextlib.suppress(OSError):  # On a full or read-only card, it is fetched again next time.
+                self._state.keep(fetched.ref, fetched.content)
         content = self._find(ref)
         if content is None:
             return ref
@@ -41,24 +44,16 @@ class PlanCache:
         if graph is None:
             return manifest.model_graph
         self._fetched.clear()
-        self._loaded = LoadedPlan(ref, manifest, Runtime(graph, manifest.model, threads=self._threads))
+        runtime = Runtime(graph, manifest.model, threads=self._threads)
+        self._loaded = LoadedPlan(ref, manifest, runtime, {ref: content, manifest.model_graph: graph})
         return self._loaded
 
-    def _find(self, ref: BlobRef) -> bytes | None:
-        if ref not in self._fetched:
-            with contextlib.suppress(OSError):
-                content = (self._folder / ref.sha256).read_bytes()
-                if BlobRef.of(content) == ref:
-                    self._fetched[ref] = content
-        return self._fetched.get(ref)
+    def keep_model(self, plan: LoadedPlan, source: BlobRef, weights: Vector, *, rounds_done: int) -> None:
+        if self._keeps_models and source != self._kept:
+            self._state.keep_model(KeptModel(manifest=plan.ref, round=rounds_done), weights, plan.blobs)
+            self._kept = source
 
-    def _keep(self, blob: Blob) -> None:
-        self._fetched[blob.ref] = blob.content
-        with contextlib.suppress(
-            OSError
-        ):  # On a full or read-only card, the plan is fetched again next time.
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._folder / blob.ref.sha256, blob.content, durable=False)
-            ours = self._folder.glob("[0-9a-f]" * len(blob.ref.sha256))
-            for stale in sorted(ours, key=lambda path: path.stat().st_mtime)[:-_FILES_KEPT]:
-                stale.unlink()
+    def _find(self, ref: BlobRef) -> bytes | None:
+        if ref not in self._fetched and (content := self._state.find(ref)) is not None:
+            self._fetched[ref] = content
+        return self._fetched.get(ref)

@@ -15,15 +15,16 @@ from pocketfed.models.names import checked_name
 def run_devices(
     data: Mapping[str, Path],
     access: Access,
+    plans: PlanCache,
     *,
-    state: Path,
-    threads: int = 1,
+    may_train: Callable[[], bool] = lambda: True,
     on_tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Run a device for each id in `data`, each with its own connection, until the run is finished."""
-    topics, plans = Topics(access.fleet), PlanCache(state / "plans", threads=threads)
-    machines = []
+    topics, machines = Topics(access.fleet), []
     for device, path in data.items():
-        worker = LocalWorker(device=checked_name(device, "device id"), data=path, plans=plans)
+        worker = LocalWorker(
+            device=checked_name(device, "device id"), data=path, plans=plans, may_train=may_train
+        )
         machines.append((Device(worker, topics=topics, device=device), access))
     run_machines(machines, on_tick=on_tick)

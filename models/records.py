@@ -10,7 +10,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -66,6 +66,21 @@ def plain(record: Any, *, skip_defaults: bool = False) -> Any:
     if isinstance(record, tuple):
         return [plain(item, skip_defaults=skip_defaults) for item in record]
     return record
+
+
+def with_values(record: Record, values: Mapping[str, object]) -> Record:
+    """A checked copy with other values for some dotted keys."""
+    table = plain(record)
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        inner = table
+        for parent in parents:
+            if inner.get(parent) is None:
+                inner[parent] = {}
+            if not isinstance(inner := inner[parent], dict):
+                raise RecordError(f"unknown key {key!r:.80}")
+        inner[name] = value
+    return read_record(type(record), table)
 
 
 def differences(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

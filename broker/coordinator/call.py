@@ -82,21 +82,26 @@ class Call:
             adaptive = max(self._patience.timing.least_deadline, DEADLINE_OVER_QUORUM * self._time_to_quorum)
             self._deadline = self._deadline or adaptive
 
-    def is_over(self, is_online: Callable[[str], bool], now: float) -> bool:
+    def is_over(self, can_answer: Callable[[str, Task], bool], now: float) -> bool:
         if len(self.accepted) >= self.goal or self._is_overdue(now):
             return True
-        return not any(is_online(device) and not self._has_stalled(device, now) for device in self.pending)
+        return not any(
+            can_answer(device, wait.task) and not self._has_stalled(device, now)
+            for device, wait in self.pending.items()
+        )
 
     def is_slow(self, now: float) -> bool:
         """Whether those still pending have taken over twice as long as the quorum did."""
         least = self._patience.timing.heartbeat
         return self._time_to_quorum is not None and now - self._opened > max(least, 2 * self._time_to_quorum)
 
-    def why_late(self, device: str, *, online: bool, now: float) -> str:
+    def why_late(self, device: str, *, online: bool, resting: bool, now: float) -> str:
         if len(self.accepted) >= self.goal:
             return "the round had enough updates without it"
         if not online:
             return "it went offline"
+        if resting:
+            return "its owner paused it"
         if self._is_overdue(now):
             return f"it missed the deadline of {self._deadline:.0f} s"
         return f"it got no further for {now - self.pending[device].advanced_at:.0f} s"

@@ -7,6 +7,8 @@ crashed coordinator cannot. This works even where two coordinators share a login
 from pocketfed.broker.protocol.messages import Beacon
 from pocketfed.models.errors import PocketfedError
 
+_ANSWER_SECONDS = 0.1
+
 
 class RivalError(PocketfedError):
     """Another coordinator has the fleet."""
@@ -22,6 +24,7 @@ class Claim:
         self._listening_since = 0.0
         self._serial = 0
         self._rival: str | None = None
+        self._quiet_until = 0.0
 
     def beacon(self) -> Beacon:
         self._serial += 1
@@ -43,11 +46,11 @@ class Claim:
         self.is_serving = True
         return True
 
-    def hear(self, beacon: Beacon) -> bool:
+    def hear(self, beacon: Beacon, now: float) -> bool:
         """Whether to answer with a beacon. Raises RivalError if the fleet is the sender's."""
         if beacon.coordinator == self.token:
             return False
-        self._rival = beacon.coordinator
+        is_news, self._rival = self._rival != beacon.coordinator, beacon.coordinator
         theirs = (not beacon.serving, beacon.started, beacon.coordinator)
         outranked = theirs < (not self.is_serving, self._started, self.token)
         if outranked and beacon.rival == self.token:
@@ -55,4 +58,7 @@ class Claim:
                 f"another coordinator is serving the fleet {self._fleet!r} on this broker; "
                 "stop it, or choose another name with --fleet"
             )
-        return True
+        if is_news or now >= self._quiet_until:  # Two that answered every answer would flood the broker.
+            self._quiet_until = now + _ANSWER_SECONDS
+            return True
+        return False

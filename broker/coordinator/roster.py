@@ -8,7 +8,7 @@ are two devices with one id: the first gets its place back and the second is ref
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from pocketfed.broker.protocol.messages import Receipt, Status
+from pocketfed.broker.protocol.messages import Receipt, Status, Task
 from pocketfed.broker.protocol.timing import Timing
 
 MAX_MEMBERS = 100_000
@@ -34,6 +34,7 @@ class Member:
     refused: tuple[str, ...] = ()
     twins: int = 0
     receipt: Receipt | None = None
+    rejection: str | None = None  # Stands until an update is accepted again.
     remark: str | None = None
     accepted: int = 0
 
@@ -41,7 +42,7 @@ class Member:
 class Roster:
     def __init__(self, *, coordinator: str, plan: str, timing: Timing) -> None:
         self.members: dict[str, Member] = {}
-        self.ready: set[str] = set()  # Online, with the plan loaded and data that fits it.
+        self.ready: set[str] = set()  # Online, not resting, with the plan loaded and data that fits it.
         self._coordinator = coordinator
         self._plan = plan
         self._timing = timing
@@ -83,6 +84,10 @@ class Roster:
     def is_online(self, device: str) -> bool:
         return device in self.members and self.members[device].online
 
+    def can_answer(self, device: str, task: Task) -> bool:
+        """A resting device still takes the final model."""
+        return self.is_online(device) and (task.kind == "finish" or not self.members[device].status.resting)
+
     def _classify(self, member: Member | None, status: Status) -> Heard:
         if member is not None and status.session == member.status.session:
             return Heard.MEMBER if status.serial > member.status.serial else Heard.STALE
@@ -98,7 +103,7 @@ class Roster:
     def _mark(self, device: str, *, online: bool) -> None:
         member = self.members[device]
         member.online = online
-        if online and member.status.plan == self._plan:
+        if online and member.status.plan == self._plan and not member.status.resting:
             self.ready.add(device)
         else:
             self.ready.discard(device)

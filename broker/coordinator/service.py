@@ -21,21 +21,21 @@ from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.pool import RuntimePool
 from pocketfed.models.plan.server_step import ServerStep
 from pocketfed.models.runs.checkpoint import Checkpoint
-from pocketfed.models.runs.folder import RunWriter
 from pocketfed.models.runs.observer import Observer
+from pocketfed.models.runs.writer import RunWriter
 
 _LISTEN_SECONDS = 2.0  # Long enough for an evicted rival to reconnect and object.
 _STATUS_SECONDS = 1.0
 
 
 def assemble(
-    plan: Plan, checkpoint: Checkpoint, services: Services, *, fleet: str, started: int, rehearsal: bool
+    plan: Plan, checkpoint: Checkpoint, services: Services, *, fleet: str, started: int, rehearsal: int | None
 ) -> tuple[Switchboard, Rounds]:
-    """In a `rehearsal` the fleet's name is ours alone, and its devices take turns on this machine's cores."""
+    """A `rehearsal` is of so many devices, which take turns on this machine and have the fleet to themselves."""
     settings = plan.manifest.settings.fleet
     timing = Timing(settings.heartbeat)
     patience = Patience(timing, settings.deadline, stalls=not rehearsal)
-    rounds = Rounds(plan.manifest, checkpoint, services, patience, gives_up=rehearsal)
+    rounds = Rounds(plan.manifest, checkpoint, services, patience, rehearsal=rehearsal)
     listen_seconds = 0 if rehearsal else min(_LISTEN_SECONDS, timing.absence)
     board = Switchboard(
         rounds.script,
@@ -49,27 +49,27 @@ def assemble(
 
 
 def coordinate(
-    plan: Plan,
     run: RunWriter,
     access: Access,
     *,
     test: Examples | None,
     observer: Observer,
-    rehearsal: bool = False,
+    rehearsal: int | None = None,
     on_tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Serve the fleet until the run is complete."""
-    manifest = plan.manifest
+    plan, manifest = run.plan, run.plan.manifest
 
     def commit(checkpoint: Checkpoint) -> None:
         run.commit(checkpoint)
-        observer.committed(checkpoint)
+        observer.round_done(checkpoint.latest())
 
     with RuntimePool(plan.model_graph, manifest.model) as pool:
         services = Services(
-            step=ServerStep(plan.server_graph, manifest.model.trainable_size),
+            step=ServerStep(plan.server_graph),
             evaluate=lambda weights: None if test is None else pool.evaluate(weights, test),
             commit=commit,
+            restate=run.restate,
         )
         board, rounds = assemble(
             plan,
@@ -91,7 +91,7 @@ def coordinate(
             on_tick()
             reporter.report_if_due()
 
-        observer.begin(run.checkpoint, manifest.settings.training)
+        observer.begin(manifest, run.checkpoint.rounds_done)
         run_machines([(board, access)], on_tick=tick)
         reporter.report()
 

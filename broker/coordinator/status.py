@@ -19,7 +19,19 @@ _PROBLEMS = {
     "training": "it failed while training",
 }
 
-State = Literal["joining", "online", "training", "uploading", "slow", "rejected", "offline"]
+State = Literal[
+    "joining",
+    "online",
+    "resting",
+    "training",
+    "scoring",
+    "fetching",
+    "uploading",
+    "slow",
+    "rejected",
+    "offline",
+]
+_DOING: dict[str, State] = {"train": "training", "evaluate": "scoring", "finish": "fetching"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class DeviceStatus:
 @dataclass(frozen=True, kw_only=True)
 class FleetStatus:
     format: Literal[1] = _FORMAT
+    running: bool = True
     fleet: str
     activity: str
     rounds_done: int
@@ -74,13 +87,15 @@ def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, s
         return "rejected", _PROBLEMS[status.problem]
     if not member.online:
         return "offline", "it left" if status.leaving else "its heartbeats stopped"
+    if status.resting:
+        return "resting", "its owner does not allow training now"
     if device not in board.roster.ready:
         return "joining", "fetching the plan"
-    if receipt is not None and receipt.outcome == "rejected":  # Until an update is accepted again.
-        return "rejected", receipt.reason or ""
+    if member.rejection is not None:
+        return "rejected", member.rejection
     if call is not None and device in call.pending:
         progress = call.pending[device].progress
-        doing: State = "training" if progress < 1 else "uploading"
+        doing: State = "uploading" if progress >= 1 else _DOING[call.pending[device].task.kind]
         done = f"{progress if progress < 1 else progress - 1:.0%} done"
         return ("slow", f"still {doing}, {done}") if call.is_slow(board.now) else (doing, done)
     if receipt is not None and receipt.outcome == "late":

@@ -82,7 +82,8 @@ class Switchboard(Machine):
                 if self._is_unaware(device, wait.task.token) and wait.reminder.rings(now):
                     self._order(device)
             for device in self._uploads.queued:
-                self.call.excuse_delay(device, now)
+                if self.roster.is_online(device):
+                    self.call.excuse_delay(device, now)
             self._ask_for_chunks()
         self._proceed()
 
@@ -94,7 +95,7 @@ class Switchboard(Machine):
         try:
             message = messages.decode(payload)
             if isinstance(message, Beacon) and topic == self._topics.beacon:
-                if self._claim.hear(message):
+                if self._claim.hear(message, now):
                     self._send_beacon()
             elif device is not None and self._claim.is_serving:
                 self._hear(device, message)
@@ -143,9 +144,9 @@ class Switchboard(Machine):
             self.notices.append(
                 f"device {device} left with a {status.problem} problem; its log has the cause"
             )
-        if self.call is not None and device in self.call.pending:
-            if not self._is_unaware(device, self.call.pending[device].task.token):
-                self._on_progress(self.call, device, status)
+        wait = None if self.call is None else self.call.pending.get(device)
+        if self.call is not None and wait is not None and status.task == wait.task.token:
+            self._on_progress(self.call, device, status)
         if not status.leaving:
             self._order(device)
 
@@ -184,20 +185,22 @@ class Switchboard(Machine):
 
     def _settle(self, call: Call, device: str, rejection: str | None) -> None:
         member, task = self.roster.members[device], call.pending[device].task
+        rejection = rejection and rejection[: messages.MAX_REASON_LENGTH]
         call.settle(device, rejection, self.now)
         self._uploads.end(device)
         member.receipt = Receipt(
             task=task.token, outcome="rejected" if rejection else "accepted", reason=rejection
         )
-        if rejection is None:
-            member.accepted += task.kind == "train"
-        else:
+        if task.kind == "train":
+            member.rejection = rejection
+            member.accepted += rejection is None
+        if rejection is not None:
             self.notices.append(f"round {task.round}: rejected device {device}'s answer: {rejection}")
 
     def _proceed(self) -> None:
         """Resume the script for as long as what it waits for has happened."""
         while True:
-            if self.call is not None and self.call.is_over(self.roster.is_online, self.now):
+            if self.call is not None and self.call.is_over(self.roster.can_answer, self.now):
                 self._end_call(self.call)
             elif self._until is None or not self._until.holds():
                 return
@@ -229,7 +232,9 @@ class Switchboard(Machine):
         self._uploads.suspend()
         for device, wait in call.pending.items():
             if member := self.roster.members.get(device):
-                reason = call.why_late(device, online=member.online, now=self.now)
+                reason = call.why_late(
+                    device, online=member.online, resting=member.status.resting, now=self.now
+                )
                 member.receipt = Receipt(task=wait.task.token, outcome="late", reason=reason)
                 if wait.task.kind != "finish":  # Called off, it would wait for a coordinator that has gone.
                     self._order(device)

@@ -28,6 +28,7 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.
 MAX_CONTROL_BYTES = 4096
 MAX_WINDOW = 10
+MAX_REASON_LENGTH = 300
 
 _MAGIC = b"PF"
 _HEADER = struct.Struct(">2sBB")  # magic, version, kind
@@ -36,6 +37,7 @@ CHUNK_OVERHEAD = _HEADER.size + _CHUNK_HEADER.size
 CHUNK_BYTES = MAX_MESSAGE_BYTES - CHUNK_OVERHEAD
 
 Token = Annotated[str, matching("[0-9a-f]{16}", "16 lower-case hexadecimal digits")]
+TaskKind = Literal["train", "evaluate", "finish"]
 Problem = Literal["data", "plan", "training"]
 
 
@@ -61,9 +63,9 @@ class Beacon:
 @dataclass(frozen=True, kw_only=True)
 class Task:
     token: Token
-    kind: Literal["train", "finish"]
+    kind: TaskKind
     round: Count
-    blob: BlobRef | None = None
+    blob: BlobRef
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +75,14 @@ class Answer:
     blob: BlobRef | None = None
     examples: Whole = 0
     loss: float | None = None
+    accuracy: Share | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     task: Token
     outcome: Literal["accepted", "rejected", "late"]
-    reason: Annotated[str, at_most(300)] | None = None
+    reason: Annotated[str, at_most(MAX_REASON_LENGTH)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +97,7 @@ class Status:
     task: Token | None = None
     progress: Share = 0.0
     answer: Answer | None = None
+    resting: bool = False
     leaving: bool = False
     problem: Problem | None = None
 

@@ -1,4 +1,4 @@
-"""A broker for `demo` and `rehearse`, on a free loopback port. Run as a module, it prints that port."""
+"""A broker for `demo` and `rehearse`, on a free loopback port. It prints its URL."""
 
 import asyncio
 import logging

@@ -1,12 +1,13 @@
 """Reading an experiment file."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.experiment.settings import Settings
-from pocketfed.models.records import read_record
+from pocketfed.models.records import read_record, with_values
 
 MAX_FILE_BYTES = 2**20
 
@@ -21,9 +22,18 @@ class Experiment:
     def locate(self, path: str) -> Path:
         return self.folder / Path(path).expanduser()
 
+    def changed(self, values: Mapping[str, object]) -> "Experiment":
+        """A copy with other values for some dotted keys, such as `{"training.epochs": 5}`."""
+        return Experiment(with_values(self.settings, values), self.folder)
+
+
+def as_experiment(experiment: str | Path | Experiment) -> Experiment:
+    return experiment if isinstance(experiment, Experiment) else read_experiment(experiment)
+
 
 def read_experiment(path: str | Path) -> Experiment:
-    path = Path(path)
+    """Read an experiment file, or the experiment.toml in a folder."""
+    path = Path(path) / "experiment.toml" if Path(path).is_dir() else Path(path)
     with explained(path, tomllib.TOMLDecodeError, RecursionError):
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)

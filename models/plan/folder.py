@@ -16,7 +16,7 @@ from pocketfed.models.files import (
     write_atomically,
 )
 from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
-from pocketfed.models.records import plain, read_record
+from pocketfed.models.records import with_values
 
 _MANIFEST, _MODEL, _SERVER = "manifest.json", "model.tflite", "server.tflite"
 _INITIAL, _KERAS = "initial.npz", "keras.zip"
@@ -32,12 +32,8 @@ class Plan:
 
     def amended(self, *, rounds: int | None = None, min_devices: int | None = None) -> "Plan":
         """The same plan with the settings that whoever serves it may choose."""
-        table = plain(self.manifest.settings)
-        if rounds is not None:
-            table["training"]["rounds"] = rounds
-        if min_devices is not None:
-            table["fleet"]["min_devices"] = min_devices
-        settings = read_record(type(self.manifest.settings), table)
+        chosen = {"training.rounds": rounds, "fleet.min_devices": min_devices}
+        settings = with_values(self.manifest.settings, {k: v for k, v in chosen.items() if v is not None})
         return dataclasses.replace(self, manifest=dataclasses.replace(self.manifest, settings=settings))
 
 

@@ -22,9 +22,15 @@ class LocalUpdate:
     loss: float
 
 
-def epochs_of(examples: int, training: TrainingSettings, *, client: str, round_number: int) -> Iterator[Epoch]:
+def epochs_of(
+    examples: int, training: TrainingSettings, *, client: str, round_number: int
+) -> Iterator[Epoch]:
     return local_epochs(
-        seed=training.seed, round_number=round_number, client=client, examples=examples, epochs=training.epochs
+        seed=training.seed,
+        round_number=round_number,
+        client=client,
+        examples=examples,
+        epochs=training.epochs,
     )
 
 

@@ -2,10 +2,9 @@
 
 import os
 import queue
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from pocketfed.models.data.examples import Examples, Vector
@@ -17,7 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16
-_EVALUATION_SLICE = 1000  # Fixed, so that a score does not depend on the number of cores.
+_EVALUATION_SLICE = 1280  # Fixed, so that a score does not depend on the number of cores.
 
 
 def usable_cores() -> int:
@@ -31,13 +30,13 @@ class RuntimePool:
         self._idle: queue.SimpleQueue[Runtime] = queue.SimpleQueue()
         for _ in range(self._threads):
             self._idle.put(Runtime(graph, spec))
-        self.closing = threading.Event()  # Long work polls this, so that Ctrl-C does not wait for it.
+        self._is_closing = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.closing.set()
+        self._is_closing = True
         self._executor.shutdown(cancel_futures=True)
 
     def map(self, work: Callable[[Runtime, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -58,10 +57,23 @@ class RuntimePool:
         while ahead:
             yield ahead.popleft().result()
 
+    def stop_if_closing(self, _: object = None) -> None:
+        """Long work calls this as it goes, so that Ctrl-C does not wait for it."""
+        if self._is_closing:
+            raise CancelledError
+
     def evaluate(self, weights: Vector, examples: Examples) -> Score:
-        slices = (
-            slice(start, start + _EVALUATION_SLICE) for start in range(0, len(examples), _EVALUATION_SLICE)
-        )
-        return combined(
-            self.map(lambda runtime, rows: runtime.evaluate(weights, examples.take(rows)), slices)
-        )
+        return self.evaluate_each(weights, [examples])[0]
+
+    def evaluate_each(self, weights: Vector, sets: Sequence[Examples]) -> list[Score]:
+        pieces = [
+            (at, examples.take(slice(start, start + _EVALUATION_SLICE)))
+            for at, examples in enumerate(sets)
+            for start in range(0, len(examples), _EVALUATION_SLICE)
+        ]
+        scores: list[list[Score]] = [[] for _ in sets]
+        for at, score in self.map(
+            lambda runtime, piece: (piece[0], runtime.evaluate(weights, piece[1])), pieces
+        ):
+            scores[at].append(score)
+        return [combined(parts) for parts in scores]

@@ -8,7 +8,10 @@ from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.rounds import bounds
 from pocketfed.models.rounds.selection import Quota
 
-_FLOAT32_LIMIT = 3.5e38
+
+def is_float32(number: float) -> bool:
+    """Whether it is finite even in single precision, so that no sum of such numbers overflows a double."""
+    return abs(number) < 3.4e38
 
 
 class Tally:
@@ -34,7 +37,7 @@ class Tally:
         """Whether the update counts. If it does not, the reason is in `rejected`."""
         settings = self._manifest.settings
         found = bounds.measure(update, examples, settings.training, self._manifest.model.trainable_size)
-        if not (math.isfinite(found.update_size + found.statistics_size) and abs(loss) < _FLOAT32_LIMIT):
+        if not (math.isfinite(found.update_size + found.statistics_size) and is_float32(loss)):
             self.rejected[client] = "not finite: it holds NaN or infinity"
         elif settings.fleet.bounds and (reason := bounds.objection(found, self._scale)):
             self.rejected[client] = reason
@@ -47,7 +50,9 @@ class Tally:
         """The root mean square distance of the accepted updates from their `mean`, weighted by examples."""
         seen = self.accepted.values()
         mean_square = sum(each.examples * each.norm**2 for each in seen) / sum(each.examples for each in seen)
-        return math.sqrt(max(0.0, mean_square - bounds.norm(mean[: self._manifest.model.trainable_size]) ** 2))
+        return math.sqrt(
+            max(0.0, mean_square - bounds.norm(mean[: self._manifest.model.trainable_size]) ** 2)
+        )
 
     def next_scale(self) -> bounds.Scale:
         seen = [*self.accepted.values(), *([] if self.has_quorum else self._out_of_bounds)]

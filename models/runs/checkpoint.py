@@ -1,6 +1,6 @@
 """All that a run needs in order to go on as if it had never stopped. One file, so one atomic write."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.server_step import OptimizerState
 from pocketfed.models.records import Whole
 from pocketfed.models.rounds.bounds import Scale
-from pocketfed.models.runs.metrics import RoundMetrics
+from pocketfed.models.runs.metrics import RoundCost, RoundMetrics
 
 _FORMAT: Literal[1] = 1
 _SLOT = "optimizer."
@@ -49,6 +49,18 @@ class Checkpoint:
     @property
     def rounds_done(self) -> int:
         return 0 if self.progress.latest is None else self.progress.latest.round
+
+    def latest(self) -> RoundMetrics:
+        assert self.progress.latest is not None, "no round has been done"
+        return self.progress.latest
+
+    def charged(self, cost: RoundCost) -> "Checkpoint":
+        """With more bytes on the latest round's account: the last round also pays for the final download."""
+        was = self.latest()
+        latest = replace(
+            was, bytes_up=was.bytes_up + cost.bytes_up, bytes_down=was.bytes_down + cost.bytes_down
+        )
+        return replace(self, progress=replace(self.progress, latest=latest))
 
     def completes(self, training: TrainingSettings) -> bool:
         latest, target = self.progress.latest, training.target_accuracy

@@ -1,13 +1,16 @@
 """Reading a run folder."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pocketfed.models.data.examples import Array
+from filelock import FileLock, Timeout
+
+from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import read_json, read_npz
+from pocketfed.models.files import fingerprint, read_json, read_npz
 from pocketfed.models.plan.folder import Plan, read_manifest, read_plan
 from pocketfed.models.plan.manifest import Digest, Manifest
 from pocketfed.models.records import Whole, read_record
@@ -38,6 +41,14 @@ class RunRecord:
     test: Digest | None
     label_mix: tuple[ClientMix, ...] = ()
 
+    @classmethod
+    def of(cls, kind: Kind, test: Examples | None, mix: Mapping[str, list[int]] | None = None) -> "RunRecord":
+        return cls(
+            kind=kind,
+            test=None if test is None else fingerprint([test.x, test.y]),
+            label_mix=tuple(ClientMix(client, tuple(counts)) for client, counts in (mix or {}).items()),
+        )
+
 
 class Run:
     """A run folder, which may still be being written."""
@@ -49,6 +60,15 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def is_being_written(self) -> bool:
+        try:
+            with FileLock(self.path / LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # Another user's run: all that is left to go by is that the lock was made.
+            return (self.path / LOCK).exists()
 
     def record(self) -> RunRecord:
         return read_json(RunRecord, self.path / RECORD, newest_format=RUN_FORMAT)

@@ -25,7 +25,9 @@ def read_trained(folder: Path) -> TrainedModel:
         return TrainedModel(plan.manifest, plan.model_graph, checkpoint.weights, checkpoint.rounds_done)
     state = DeviceState(folder)
     if (found := state.model()) is None:
-        raise PocketfedError(f"{folder} holds no model: it is not a run, and no device has received one there")
+        raise PocketfedError(
+            f"{folder} holds no model: it is not a run, and no device has received one there"
+        )
     kept, weights = found
     manifest = from_json(Manifest, _blob(state, kept.manifest), newest_format=PLAN_FORMAT)
     return TrainedModel(manifest, _blob(state, manifest.model_graph), weights, kept.round)
@@ -33,5 +35,7 @@ def read_trained(folder: Path) -> TrainedModel:
 
 def _blob(state: DeviceState, ref: BlobRef) -> bytes:
     if (content := state.find(ref)) is None:
-        raise PocketfedError(f"the plan in {state.folder} is missing or damaged; join the fleet to fetch it again")
+        raise PocketfedError(
+            f"the plan in {state.folder} is missing or damaged; join the fleet to fetch it again"
+        )
     return content

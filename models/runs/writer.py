@@ -80,10 +80,12 @@ def open_run(path: Path, plan: Plan, record: RunRecord) -> Iterator[RunWriter]:
     with contextlib.ExitStack() as stack:
         with explained(f"cannot use {path}"):
             path.mkdir(parents=True, exist_ok=True)
-            if not (path / RECORD).exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+            if not (path / RECORD).exists() and any(
+                not entry.name.startswith(".") for entry in path.iterdir()
+            ):
                 raise PocketfedError("it holds other files than a run's; choose another folder")
             try:
-                stack.enter_context(FileLock(path / LOCK, timeout=0))
+                stack.enter_context(FileLock(path / LOCK, timeout=0.5))  # `status` holds it for a moment.
             except Timeout:
                 raise PocketfedError("another pocketfed process is writing this run") from None
             remove_drafts(path)
@@ -110,17 +112,23 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord) -> RunWriter:
         return _started(run.path, wanted, record)
     plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds)
     if found := list(_changes(plan.manifest, run.record(), wanted.manifest, record)):
-        raise PocketfedError(f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out")
+        raise PocketfedError(
+            f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out"
+        )
     plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
     with explained(f"cannot write to {run.path}"):
         rewrite_manifest(plan.manifest, run.path / PLAN)
     return RunWriter(run.path, plan, checkpoint)
 
 
-def _changes(stored: Manifest, stored_record: RunRecord, wanted: Manifest, record: RunRecord) -> Iterator[str]:
+def _changes(
+    stored: Manifest, stored_record: RunRecord, wanted: Manifest, record: RunRecord
+) -> Iterator[str]:
     if stored_record.kind != record.kind:
         yield f"it is a {stored_record.kind}'s, not a {record.kind}'s"
-    settings = [f"{key} was {was!r}, now {now!r}" for key, was, now in differences(stored.settings, wanted.settings)]
+    settings = [
+        f"{key} was {was!r}, now {now!r}" for key, was, now in differences(stored.settings, wanted.settings)
+    ]
     yield from settings
     if not settings:  # Otherwise these would only repeat the cause.
         for what, was, now in (

@@ -1,0 +1,55 @@
+"""Arguments that several commands share."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.experiment.file import Experiment, read_experiment
+
+
+def add_experiment(parser: argparse.ArgumentParser, *, out: str, out_help: str) -> None:
+    parser.add_argument(
+        "experiment", metavar="EXPERIMENT", type=Path, help="an experiment file, or its folder"
+    )
+    parser.add_argument("--out", metavar=out, type=Path, required=True, help=out_help)
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="replace a setting, as in training.epochs=5 (may be repeated)",
+    )
+
+
+def chosen_experiment(arguments: argparse.Namespace) -> Experiment:
+    changes = {}
+    for assignment in arguments.set:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise PocketfedError(f"--set takes KEY=VALUE, not {assignment!r:.60}")
+        changes[key.strip()] = setting_value(value)
+    return read_experiment(arguments.experiment).changed(changes)
+
+
+def setting_value(text: str) -> Any:
+    """A TOML value, or else the text itself, since the shell has eaten its quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+
+
+def add_access(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--broker", metavar="URL", help="mqtts://HOST[:PORT], or mqtt://HOST[:PORT] for no TLS"
+    )
+    parser.add_argument("--join", metavar="FILE", type=Path, help="a join file from `pocketfed broker`")
+    parser.add_argument("--fleet", metavar="NAME", help="which of the broker's fleets (default: default)")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r:.40}")
+    return int(text)

@@ -1,0 +1,81 @@
+"""The `pocketfed` command. Only the chosen command's module is imported, so each starts quickly."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.records import suggestion
+
+COMMANDS = {
+    "demo": "train ten devices on this machine, in under a minute",
+    "init": "write an experiment and a model for your own data",
+    "simulate": "simulate an experiment with TensorFlow Federated",
+    "rehearse": "run an experiment as a real fleet on this machine",
+    "export": "compile an experiment into a plan for devices",
+    "split": "write each client's data as a file for its device",
+    "serve": "coordinate a fleet through a broker",
+    "device": "join a fleet and train on this device's data",
+    "status": "show who is online, training, slow or rejected, and why",
+    "broker": "set up Mosquitto with TLS and a login for each device",
+    "predict": "use a trained model, offline",
+    "package": "write a trained model for apps",
+    "sweep": "simulate a grid of settings",
+    "paper": "reproduce the tables of the FedAvg paper",
+    "report": "draw runs on one HTML page",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = _Parser(prog="pocketfed", description="Federated learning that reaches real devices.")
+    if chosen is not None and not chosen.startswith("-") and chosen not in COMMANDS:
+        parser.error(f"unknown command {chosen!r:.40}{suggestion(chosen, COMMANDS)}")
+    if chosen not in COMMANDS:  # Looking the version up would slow every command's start.
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"pocketfed {version('pocketfed')}")
+    commands = parser.add_subparsers(metavar="COMMAND", title="commands")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        if name == chosen:
+            module = importlib.import_module(f"pocketfed.cli.{name}")
+            command.description = module.__doc__
+            module.configure(command)
+            command.set_defaults(command=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    # No matrix is multiplied in NumPy, so its idle threads would only cost memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        parser = _parser(argv[0] if argv else None)
+        arguments = parser.parse_args(argv)
+        if "command" not in arguments:
+            parser.print_help()
+            return 2
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except PocketfedError as fault:
+        print(f"pocketfed: {fault}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("pocketfed: stopped", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0

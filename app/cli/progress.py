@@ -1,0 +1,107 @@
+"""Showing a run's progress: a bar on a terminal, and a line for each round in a log."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+
+from tqdm import tqdm
+
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.runs.folder import Run
+from pocketfed.models.runs.metrics import RoundMetrics
+from pocketfed.models.runs.observer import Observer
+
+_IDLE = "{desc} [{elapsed}]"
+_RUNNING = "round {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix} {desc}"
+
+
+class Progress(Observer):
+    def __init__(self, *, logs_rounds: bool = True) -> None:
+        self._bar = tqdm(bar_format=_IDLE, disable=None, leave=False, dynamic_ncols=True)
+        self._logs_rounds = logs_rounds and self._bar.disable
+        self._logged_activity = ""
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def begin(self, manifest: Manifest, rounds_done: int) -> None:
+        if rounds_done:
+            say(f"resuming after round {rounds_done:,}")
+        self._bar.close()
+        rounds = manifest.settings.training.rounds
+        self._bar = tqdm(
+            total=rounds,
+            initial=rounds_done,
+            bar_format=_RUNNING,
+            disable=None,
+            leave=False,
+            dynamic_ncols=True,
+        )
+
+    def activity(self, text: str) -> None:
+        if not self._bar.disable:
+            self._bar.set_description_str(text)
+        elif text.startswith("waiting") and text != self._logged_activity:
+            self._logged_activity = text
+            say(text)
+
+    def round_done(self, metrics: RoundMetrics) -> None:
+        if self._logs_rounds:
+            traffic = f"{size(metrics.bytes_up)} up, {size(metrics.bytes_down)} down"
+            say(f"round {metrics.round}: {quality(metrics)}, {traffic}, {metrics.seconds:.2f} s")
+        elif not self._bar.disable:
+            self._bar.set_postfix_str(quality(metrics), refresh=False)
+            self._bar.update()
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextlib.contextmanager
+def showing_notices() -> Iterator[None]:
+    log, handler = logging.getLogger("pocketfed"), _AboveTheBar()
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+@contextlib.contextmanager
+def showing_progress(*, logs_rounds: bool = True) -> Iterator[Progress]:
+    with showing_notices(), contextlib.closing(Progress(logs_rounds=logs_rounds)) as progress:
+        yield progress
+
+
+def say(text: str) -> None:
+    tqdm.write(text, file=sys.stderr)
+
+
+def size(count: float) -> str:
+    return f"{tqdm.format_sizeof(count, 'B')}"
+
+
+def quality(metrics: RoundMetrics) -> str:
+    if metrics.test_accuracy is not None:
+        return f"accuracy {metrics.test_accuracy:.2%}"
+    if metrics.test_loss is not None:
+        return f"test loss {metrics.test_loss:.4g}"
+    return "not scored" if metrics.train_loss is None else f"training loss {metrics.train_loss:.4g}"
+
+
+def print_outcome(run: Run) -> None:
+    rounds = run.metrics()
+    up, down = (size(sum(getattr(each, key) for each in rounds)) for key in ("bytes_up", "bytes_down"))
+    print(f"{run.path}: {quality(rounds[-1])} after round {rounds[-1].round:,}; {up} up, {down} down")
+
+
+def print_table(rows: Sequence[Sequence[str]], *, align: str = ">") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(f"{cell:{align}{width}}" for cell, width in zip(row, widths, strict=True)).rstrip())

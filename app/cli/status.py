@@ -1,0 +1,32 @@
+"""Show which of a run's devices are online, training, slow or rejected, and why."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+from pocketfed.cli.progress import print_table
+from pocketfed.models.files import to_json
+from pocketfed.operations.status import status
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="the run folder of `serve` or `rehearse`")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    fleet = status(arguments.run)
+    if arguments.json:
+        print(to_json(fleet).decode(), end="")
+        return
+    activity = fleet.activity + (f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal else "")
+    if not fleet.running and fleet.activity != "finished":
+        activity = f"the coordinator is not running; it was last {activity}"
+    print(f"fleet {fleet.fleet}: {fleet.rounds_done:,} of {fleet.rounds:,} rounds done; {activity}")
+    states = Counter(device.state for device in fleet.devices)
+    print(
+        ", ".join(f"{number:,} {state}" for state, number in states.most_common()) or "no device has joined"
+    )
+    if fleet.devices:
+        rows = [(device.id, device.state, str(device.updates), device.why) for device in fleet.devices]
+        print_table([("DEVICE", "STATE", "UPDATES", "WHY"), *rows], align="<")

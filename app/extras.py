@@ -1,0 +1,44 @@
+"""The optional installs, and what to say when one is missing."""
+
+import importlib.util
+import logging
+import os
+from typing import Literal
+
+from pocketfed.models.errors import PocketfedError
+
+Extra = Literal["server", "workstation", "images", "cluster", "privacy"]
+
+_MODULES: dict[Extra, tuple[str, ...]] = {
+    "server": ("amqtt", "cryptography", "matplotlib"),
+    "workstation": ("tensorflow", "tensorflow_federated"),
+    "images": ("PIL",),
+    "cluster": ("distributed",),
+    "privacy": ("cryptography", "dp_accounting"),
+}
+
+
+def has(extra: Extra) -> bool:
+    return all(importlib.util.find_spec(module) for module in _MODULES[extra])
+
+
+def require(extra: Extra) -> None:
+    if not has(extra):
+        line = f'pip install ".[{extra}]"'
+        if extra == "workstation":
+            line += " && pip install --no-deps tensorflow-federated==0.87.0 (Linux x86-64, Python 3.11)"
+        raise PocketfedError(f"this needs the {extra} install; in pocketfed's checkout, run: {line}")
+    if extra == "workstation":
+        _quieten_tensorflow()
+
+
+def _quieten_tensorflow() -> None:
+    """Unless the user has chosen a level of their own."""
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ or os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        for name in "tensorflow", "absl":
+            logging.getLogger(name).addFilter(_is_error)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR

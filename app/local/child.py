@@ -1,0 +1,50 @@
+"""What runs in a rehearsal's child process: the job on the first line of its standard input."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from pocketfed.models.errors import PocketfedError
+
+
+def _run_broker() -> None:
+    from pocketfed.broker.setup.embedded import serve_forever
+
+    asyncio.run(serve_forever())
+
+
+def _run_devices(job: dict[str, Any]) -> None:
+    from pocketfed.broker.transport.address import Access
+    from pocketfed.edge_client.plans import PlanCache
+    from pocketfed.edge_client.runner import run_devices
+    from pocketfed.models.runs.device_state import DeviceState
+
+    plans = PlanCache(DeviceState(Path(job["state"])), keeps_models=False)  # The folder is about to go.
+    run_devices({device: Path(path) for device, path in job["data"].items()}, Access(**job["access"]), plans)
+
+
+def _end_with_parent() -> None:
+    while os.read(0, 1):
+        pass
+    os._exit(0)
+
+
+def main() -> int:
+    job = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    logging.disable(logging.WARNING)
+    try:
+        _run_broker() if job["role"] == "broker" else _run_devices(job)
+    except PocketfedError as fault:
+        print(fault)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""The real coordinator and the real devices, all on this machine."""
+
+import contextlib
+import dataclasses
+import math
+import secrets
+import tempfile
+from pathlib import Path
+
+from pocketfed.broker.coordinator.service import coordinate
+from pocketfed.broker.transport.address import Access
+from pocketfed.local.children import Child, start_broker, start_devices
+from pocketfed.models.data.federation import Federation, write_split
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.folder import Plan
+from pocketfed.models.plan.pool import usable_cores
+from pocketfed.models.runs.folder import RunRecord
+from pocketfed.models.runs.observer import Observer
+from pocketfed.models.runs.writer import open_run
+
+_MOST_DEVICES_IN_A_PROCESS = 500  # Each takes a file descriptor, of which many systems allow 1,024.
+
+
+def run_rehearsal(
+    plan: Plan,
+    federation: Federation,
+    out: Path,
+    access: Access | None,
+    observer: Observer,
+    *,
+    processes: int | None = None,
+) -> None:
+    """Without `access` to a broker, an embedded one is started."""
+    manifest, clients = plan.manifest, len(federation.sizes)
+    if (needed := manifest.settings.fleet.min_devices or 0) > clients:
+        raise PocketfedError(f"fleet.min_devices is {needed:,}, but the data has only {clients:,} clients")
+    if processes is not None and processes < 1:
+        raise PocketfedError(f"processes must be 1 or more, not {processes}")
+    hosts = min(clients, processes or max(usable_cores(), math.ceil(clients / _MOST_DEVICES_IN_A_PROCESS)))
+    test = federation.test(manifest.model)
+    with contextlib.ExitStack() as stack:
+        run = stack.enter_context(open_run(out, plan, RunRecord.of("fleet", test, federation.label_mix())))
+        if run.checkpoint.completes(run.plan.manifest.settings.training):
+            observer.begin(run.plan.manifest, run.checkpoint.rounds_done)
+            return
+        observer.activity("starting the fleet")
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pocketfed-")))
+        children: list[Child] = []
+        if access is None:
+            children.append(stack.enter_context(start_broker()))
+        files = list(write_split(federation, scratch / "data").clients.items())
+        access = access or Access(broker=children[0].first_line())
+        # A name of its own keeps a rehearsal apart from any real fleet on the same broker.
+        access = dataclasses.replace(access, fleet=f"rehearsal-{secrets.token_hex(4)}")
+        for host in range(hosts):
+            children.append(
+                stack.enter_context(start_devices(dict(files[host::hosts]), access, scratch / "state"))
+            )
+
+        def check_children() -> None:
+            for child in children:
+                child.check()
+
+        coordinate(run, access, test=test, observer=observer, rehearsal=clients, on_tick=check_children)

@@ -1,0 +1,41 @@
+"""`pocketfed.device`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pocketfed.broker.transport.address import resolve_access
+from pocketfed.edge_client.permission import Permission
+from pocketfed.edge_client.plans import PlanCache
+from pocketfed.edge_client.runner import run_devices
+from pocketfed.edge_client.state import default_state
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.runs.device_state import DeviceState
+
+
+def device(
+    data: str | Path,
+    *,
+    broker: str | None = None,
+    id: str | None = None,
+    join: str | Path | None = None,
+    fleet: str | None = None,
+    state: str | Path | None = None,
+    threads: int = 1,
+    when: Callable[[], bool] | None = None,
+) -> Path:
+    """Train on `data` for a fleet until its run is finished, and return the folder that holds the model.
+
+    Give a `broker` URL and an `id`, or a `join` file. Training uses at most `threads` threads, and happens
+    only while `when()` is true, which is asked every few seconds.
+    """
+    access = resolve_access(broker=broker, join=join, fleet=fleet)
+    name = access.id if id is None else id
+    if name is None:
+        raise PocketfedError("give the device an id, with --id ID or a device's join file")
+    if threads < 1:
+        raise PocketfedError(f"threads must be 1 or more, not {threads}")
+    folder = default_state(access.fleet) if state is None else Path(state)
+    with Permission(when) as permission:
+        plans = PlanCache(DeviceState(folder), threads=threads)
+        run_devices({name: Path(data)}, access, plans, may_train=permission.is_granted)
+    return folder

@@ -1,0 +1,35 @@
+"""`pocketfed.rehearse`."""
+
+from pathlib import Path
+
+from pocketfed.broker.transport.address import resolve_access
+from pocketfed.extras import require
+from pocketfed.local.rehearsal import run_rehearsal
+from pocketfed.models.experiment.file import Experiment
+from pocketfed.models.runs.folder import Run
+from pocketfed.models.runs.observer import Observer
+from pocketfed.workstation import prepare
+
+
+def rehearse(
+    experiment: str | Path | Experiment,
+    out: str | Path,
+    *,
+    broker: str | None = None,
+    processes: int | None = None,
+    observer: Observer | None = None,
+) -> Run:
+    """Run an experiment as a real fleet on this machine, or resume the run in `out`.
+
+    Every client is a device with its own connection; they are spread over `processes`, by default one for
+    each core. Without a `broker` URL, an embedded broker is started on a free loopback port.
+    """
+    observer = observer or Observer()
+    if broker is None:
+        require("server")
+    access = None if broker is None else resolve_access(broker=broker, join=None, fleet=None)
+    setup = prepare(experiment, observer)
+    from pocketfed.tff_pipeline.export import make_plan
+
+    run_rehearsal(make_plan(setup), setup.federation, Path(out), access, observer, processes=processes)
+    return Run(out)

@@ -1,0 +1,36 @@
+"""`pocketfed.serve`."""
+
+from pathlib import Path
+
+from pocketfed.broker.coordinator.service import coordinate
+from pocketfed.broker.transport.address import resolve_access
+from pocketfed.models.inputs.local import read_test
+from pocketfed.models.plan.folder import read_plan
+from pocketfed.models.runs.folder import Run, RunRecord
+from pocketfed.models.runs.observer import Observer
+from pocketfed.models.runs.writer import open_run
+
+
+def serve(
+    plan: str | Path,
+    out: str | Path,
+    *,
+    broker: str | None = None,
+    join: str | Path | None = None,
+    fleet: str | None = None,
+    test_data: str | Path | None = None,
+    rounds: int | None = None,
+    min_devices: int | None = None,
+    observer: Observer | None = None,
+) -> Run:
+    """Coordinate a fleet until the plan's rounds are done, or resume the run in `out`.
+
+    Give a `broker` URL or a `join` file. `rounds` and `min_devices` replace the plan's own.
+    """
+    access = resolve_access(broker=broker, join=join, fleet=fleet)
+    loaded = read_plan(Path(plan)).amended(rounds=rounds, min_devices=min_devices)
+    manifest = loaded.manifest
+    test = None if test_data is None else read_test(Path(test_data), manifest.schema, manifest.model)
+    with open_run(Path(out), loaded, RunRecord.of("fleet", test)) as run:
+        coordinate(run, access, test=test, observer=observer or Observer())
+    return Run(out)

@@ -1,0 +1,1 @@
+"""The demo's experiment, and its plan as exported."""

@@ -1,0 +1,35 @@
+"""The way into TensorFlow for every operation that starts from an experiment."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pocketfed.extras import require
+from pocketfed.models.data.federation import load_federation
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.experiment.file import Experiment, as_experiment
+from pocketfed.models.runs.observer import Observer
+
+if TYPE_CHECKING:
+    from pocketfed.tff_pipeline.setup import Setup
+
+
+def prepare(
+    experiment: str | Path | Experiment, observer: Observer, *, clients: Any = None, test: Any = None
+) -> "Setup":
+    """The file and the data are read first, so that a mistake in them does not wait for TFF's slow import."""
+    experiment = as_experiment(experiment)
+    require("workstation")
+    if clients is None:
+        if test is not None:
+            raise PocketfedError("`test` goes with `clients`; otherwise name the test data in the experiment")
+        observer.activity("reading the data")
+        federation = load_federation(experiment)
+    else:
+        from pocketfed.tff_pipeline.client_data import federation_of
+
+        federation = federation_of(clients, test)
+    observer.activity("loading TensorFlow Federated")
+    from pocketfed.tff_pipeline.setup import set_up
+
+    observer.activity("compiling the model")
+    return set_up(experiment, federation)

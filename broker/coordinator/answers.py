@@ -1,0 +1,55 @@
+"""Judging devices' answers as they arrive. Each `judge` says why an answer is rejected, or takes it."""
+
+import math
+
+from pocketfed.broker.protocol.messages import Answer
+from pocketfed.models.codec import decode_vector
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.plan.runtime import Score
+from pocketfed.models.rounds.bounds import Scale, most_examples
+from pocketfed.models.rounds.mean import RunningMean
+from pocketfed.models.rounds.tally import Tally, is_float32
+
+
+class Updates:
+    def __init__(self, tally: Tally, size: int) -> None:
+        self.tally, self.mean, self._size = tally, RunningMean(size), size
+
+    def judge(self, device: str, answer: Answer, content: bytes) -> str | None:
+        if answer.examples == 0:
+            return "malformed: it was trained on no examples"
+        try:
+            update = decode_vector(content, self._size)
+        except PocketfedError as fault:
+            return str(fault)
+        loss = math.nan if answer.loss is None else answer.loss
+        if not self.tally.admit(device, update, examples=answer.examples, loss=loss):
+            return self.tally.rejected[device]
+        self.mean.add(update, loss=loss, weight=answer.examples)
+        return None
+
+
+class Scores:
+    def __init__(self, spec: ModelSpec, scale: Scale) -> None:
+        self._has_accuracy = spec.task != "regression"
+        self._most_labels = most_examples(scale) * math.prod(spec.label_shape)
+        self._scores: dict[str, Score] = {}
+
+    def judge(self, device: str, answer: Answer, content: bytes) -> str | None:
+        if answer.examples == 0:  # It has no rows to hold back.
+            return None
+        if answer.loss is None or not is_float32(answer.loss):
+            return "not finite: its loss is NaN or infinity"
+        if (answer.accuracy is not None) != self._has_accuracy:
+            return "malformed: its accuracy does not suit the task"
+        if answer.examples > self._most_labels:
+            return (
+                f"claims to have scored {answer.examples:,} labels, over the bound of {self._most_labels:,}"
+            )
+        self._scores[device] = Score(answer.loss, answer.accuracy, answer.examples)
+        return None
+
+    def in_order(self) -> list[Score]:
+        """By device, so that the order of arrival leaves no trace in a sum."""
+        return [score for _, score in sorted(self._scores.items())]

@@ -1,0 +1,57 @@
+"""What passes between a device's network thread and its worker."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pocketfed.broker.protocol.messages import Answer, Problem, Task
+from pocketfed.broker.protocol.transfer import Blob
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.manifest import BlobRef
+
+FETCH_SHARE = 0.1  # Of a task's progress.
+
+
+class DeviceError(PocketfedError):
+    """Ends the device. The coordinator learns the kind of `problem`, and never the message."""
+
+    def __init__(self, problem: Problem, message: str) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
+class Abandoned(Exception):
+    """The task was called off while the worker was at it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    answer: Answer
+    blob: Blob | None = None
+
+
+@dataclass(eq=False)
+class Assignment:
+    """A task in hand. The worker's thread calls `report`; everything else is the network thread's."""
+
+    task: Task
+    progress: float = 0.0
+    is_started: bool = False
+    is_abandoned: bool = False
+    result: Result | None = None
+
+    def report(self, share: float) -> None:
+        if self.is_abandoned:
+            raise Abandoned
+        self.progress = FETCH_SHARE + (0.99 - FETCH_SHARE) * min(share, 1.0)
+
+
+class Worker(Protocol):
+    """The part of a device that touches files and trains. It is called off the network thread."""
+
+    def may_train(self) -> bool:
+        """The owner's latest word. This one is called on the network thread, and must not wait."""
+
+    def load_plan(self, manifest: BlobRef, fetched: Blob | None) -> BlobRef | None:
+        """Load the plan, or say which blob is still missing."""
+
+    def perform(self, assignment: Assignment, content: bytes) -> Result: ...

@@ -1,0 +1,88 @@
+"""From an experiment to a plan."""
+
+import ast
+import dataclasses
+import hashlib
+import statistics
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.files import fingerprint
+from pocketfed.models.inputs.augmentation import for_epoch
+from pocketfed.models.lowering.check import check_model
+from pocketfed.models.lowering.compile import compile_model
+from pocketfed.models.plan.folder import Plan
+from pocketfed.models.plan.local_update import local_update
+from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest, Origin
+from pocketfed.models.plan.runtime import Runtime
+from pocketfed.models.rounds.bounds import Scale, measure
+from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
+from pocketfed.tff_pipeline.setup import Setup
+
+_PROBE_STEPS = 32
+_PROBE_EXAMPLES = 640
+
+
+def make_plan(setup: Setup) -> Plan:
+    """Compile both graphs, and refuse a model that LiteRT does not train as TensorFlow does."""
+    learner, federation = setup.learner, setup.federation
+    largest = max(federation.sizes, key=federation.sizes.__getitem__)
+    model_graph, server_graph = compile_model(learner), compile_server(setup.fedavg)
+    examples = federation.client(largest, learner.spec).take(slice(_PROBE_EXAMPLES))
+    check_model(
+        learner,
+        model_graph,
+        for_epoch(examples, federation.schema, 0) if federation.schema.augments else examples,
+    )
+    manifest = Manifest(
+        format=PLAN_FORMAT,
+        settings=_without_folders(setup.settings),
+        model=learner.spec,
+        schema=federation.schema,
+        scale=_probe_scale(setup, Runtime(model_graph, learner.spec), largest),
+        optimizer=optimizer_slots(setup.fedavg),
+        origin=Origin(_code_digest(setup), fingerprint(learner.initial_weights), federation.fingerprint()),
+        model_graph=BlobRef.of(model_graph),
+        server_graph=BlobRef.of(server_graph),
+    )
+    return Plan(manifest, model_graph, server_graph, learner.initial_weights, learner.save_keras())
+
+
+def _probe_scale(setup: Setup, runtime: Runtime, client: str) -> Scale:
+    """What an honest update looks like, from a few steps on one client."""
+    federation, spec, training = setup.federation, runtime.spec, setup.settings.training
+    batch = training.batch_for(federation.sizes[client])
+    examples = federation.client(client, spec).take(slice(min(_PROBE_STEPS * batch, _PROBE_EXAMPLES)))
+    epochs = max(1, _PROBE_STEPS * training.epochs // training.steps_for(len(examples)))
+    brief = dataclasses.replace(training, epochs=min(training.epochs, epochs))
+    weights = spec.flatten(setup.learner.initial_weights)
+    update = local_update(runtime, weights, examples, brief, federation.schema, client=client, round_number=1)
+    found = measure(update.delta, update.examples, brief, spec.trainable_size)
+    # A probe that diverges teaches nothing, and zero leaves the bound to the first round.
+    sizes = np.nan_to_num([found.update_size, found.statistics_size], posinf=0.0).tolist()
+    return Scale(float(statistics.median(federation.sizes.values())), float(federation.sizes[client]), *sizes)
+
+
+def _without_folders(settings: Settings) -> Settings:
+    """Devices read the manifest, and need not learn how the workstation's disk is laid out."""
+
+    def name(path: str | None) -> str | None:
+        return path and PurePath(path).name
+
+    model, data = settings.model, settings.data
+    return dataclasses.replace(
+        settings,
+        model=dataclasses.replace(model, file=name(model.file)),
+        data=dataclasses.replace(data, dir=None, path=name(data.path), test_path=name(data.test_path)),
+    )
+
+
+def _code_digest(setup: Setup) -> str | None:
+    """Of the syntax tree, so that a run survives new comments and formatting."""
+    file = setup.settings.model.file
+    if file is None:
+        return None
+    path: Path = setup.experiment.folder / (file.rpartition(":")[0] or file)
+    return hashlib.sha256(ast.dump(ast.parse(path.read_bytes())).encode()).hexdigest()

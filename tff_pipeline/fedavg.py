@@ -1,0 +1,114 @@
+"""Federated averaging (McMahan et al., 2017) as TFF computations. This is the algorithm's definition."""
+
+import functools
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.training.learner import Learner
+from pocketfed.tff_pipeline.optimizers import server_optimizer
+
+
+class ServerState(NamedTuple):
+    """`weights` is one vector: the trainable tensors, then the statistics."""
+
+    weights: Any
+    optimizer: Any
+    rounds_done: Any
+
+
+class ClientReport(NamedTuple):
+    delta: Any
+    loss: Any
+    examples: Any
+
+
+class FedAvg:
+    def __init__(self, learner: Learner, settings: Settings) -> None:
+        self._learner, self._training, self.spec = learner, settings.training, learner.spec
+        self.optimizer = server_optimizer(settings.server)
+        self._vector = tff.TensorType(np.float32, [self.spec.size])
+        optimizer_state = self.optimizer.initialize(tf.TensorSpec([self.spec.trainable_size]))
+        self.initial_optimizer = OrderedDict((name, _array(value)) for name, value in optimizer_state.items())
+        slots = OrderedDict((k, tff.TensorType(v.dtype, v.shape)) for k, v in self.initial_optimizer.items())
+        self.state_type = tff.to_type(ServerState(self._vector, slots, np.int32))
+
+    def step(self, weights: tf.Tensor, optimizer: Any, mean: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """The server's update. The mean change stands in for a gradient; statistics simply take it."""
+        sizes = [self.spec.trainable_size, self.spec.size - self.spec.trainable_size]
+        if sizes[1] == 0:
+            optimizer, weights = self.optimizer.next(optimizer, weights, -mean)
+            return weights, optimizer
+        (trainable, statistics), (descent, change) = tf.split(weights, sizes), tf.split(mean, sizes)
+        optimizer, trainable = self.optimizer.next(optimizer, trainable, -descent)
+        return tf.concat([trainable, statistics + change], axis=0), optimizer
+
+    @functools.cached_property
+    def server_round(self) -> tff.Computation:
+        """The second half of a round: the example-weighted mean of the reports, then the server's update."""
+
+        @tff.tensorflow.computation(self.state_type, self._vector)
+        def update(state: ServerState, mean: tf.Tensor) -> ServerState:
+            return ServerState(*self.step(state.weights, state.optimizer, mean), state.rounds_done + 1)
+
+        @tff.federated_computation(
+            tff.FederatedType(self.state_type, tff.SERVER),
+            tff.FederatedType(ClientReport(self._vector, np.float32, np.float32), tff.CLIENTS),
+        )
+        def server_round(state: Any, reports: Any) -> Any:
+            mean = tff.federated_mean(
+                tff.federated_zip(OrderedDict(delta=reports.delta, loss=reports.loss)), reports.examples
+            )
+            return tff.federated_map(update, (state, mean.delta)), mean
+
+        return server_round
+
+    @functools.cached_property
+    def next(self) -> tff.Computation:
+        """A whole round. A client's data is a sequence of stretches to train on, each in its own order."""
+        spec, training = self.spec, self._training
+        stretch = OrderedDict(
+            x=tff.TensorType(np.dtype(spec.input_dtype), [None, *spec.input_shape]),
+            y=tff.TensorType(np.dtype(spec.label_dtype), [None, *spec.label_shape]),
+            seed=tff.TensorType(np.int32),
+        )
+
+        @tff.tensorflow.computation(self._vector, np.int32, tff.SequenceType(stretch))
+        @tf.function(autograph=False)
+        def client_work(start: tf.Tensor, rounds_done: tf.Tensor, data: tf.data.Dataset) -> ClientReport:
+            rate = training.learning_rate * training.learning_rate_decay ** tf.cast(rounds_done, tf.float32)
+
+            def train(totals: Any, part: Any) -> Any:
+                weights, loss_sum, seen = totals
+                weights, loss = self._learner.train_epoch(
+                    weights, start, part["x"], part["y"], rate, training.proximal, part["seed"]
+                )
+                return weights, loss_sum + loss, seen + tf.cast(tf.shape(part["x"])[0], tf.float32)
+
+            weights, loss_sum, seen = data.reduce((start, 0.0, 0.0), train)
+            return ClientReport(weights - start, tf.math.divide_no_nan(loss_sum, seen), seen)
+
+        @tff.federated_computation(
+            tff.FederatedType(self.state_type, tff.SERVER),
+            tff.FederatedType(tff.SequenceType(stretch), tff.CLIENTS),
+        )
+        def next_round(state: Any, data: Any) -> Any:
+            weights, rounds_done = (
+                tff.federated_broadcast(state.weights),
+                tff.federated_broadcast(state.rounds_done),
+            )
+            state, mean = self.server_round(
+                state, tff.federated_map(client_work, (weights, rounds_done, data))
+            )
+            metrics = tff.federated_zip(OrderedDict(train_loss=mean.loss))
+            return tff.learning.templates.LearningProcessOutput(state, metrics)
+
+        return next_round
+
+
+def _array(value: Any) -> Any:
+    return tf.convert_to_tensor(value).numpy()[...]

@@ -1,0 +1,30 @@
+"""An experiment brought to life: its data loaded, its model traced and its process defined."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from pocketfed.models.data.federation import Federation
+from pocketfed.models.experiment.file import Experiment
+from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.training.learner import Learner, build_learner
+from pocketfed.tff_pipeline.fedavg import FedAvg
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    experiment: Experiment
+    settings: Settings  # The experiment's, with what it leaves to the data filled in.
+    federation: Federation
+    learner: Learner
+    fedavg: FedAvg
+
+
+def set_up(experiment: Experiment, federation: Federation) -> Setup:
+    settings = experiment.settings
+    if settings.fleet.min_devices is None:
+        fleet = dataclasses.replace(settings.fleet, min_devices=len(federation.sizes))
+        settings = dataclasses.replace(settings, fleet=fleet)
+    learner = build_learner(
+        settings.model, settings.training, folder=experiment.folder, sample=federation.sample()
+    )
+    return Setup(experiment, settings, federation, learner, FedAvg(learner, settings))
