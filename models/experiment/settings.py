@@ -76,7 +76,7 @@ class CompressionSettings:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     model: ModelSettings
-    data: DataSettings
+    data: DataSettings = DataSettings()
     training: TrainingSettings = TrainingSettings()
     server: ServerSettings = ServerSettings()
     fleet: FleetSettings = FleetSettings()
