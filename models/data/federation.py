@@ -114,8 +114,10 @@ class Split:
 
 
 def load_federation(experiment: Experiment) -> Federation:
-    data, seed = experiment.settings.data, experiment.settings.training.seed
-    source = _load_source(experiment)
+    return divide(_load_source(experiment), experiment.settings.data, seed=experiment.settings.training.seed)
+
+
+def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
     if source.test is not None and data.max_test_examples is not None:
         kept = np.sort(permutation(len(source.test), "test")[: data.max_test_examples])
         source = dataclasses.replace(source, test=source.test.take(kept))

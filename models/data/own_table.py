@@ -106,7 +106,7 @@ def _read(
                     spellings.setdefault(word_code(cell), tidy(cell))
                 blocks.append(block.values)
                 counts[-1] += len(block.rows)
-        reader.report_unlabelled(path)
+        reader.report_omissions(path)
     if not blocks:
         raise PocketfedError(f"{files[0]} has no row with a value in {columns[-1].name!r}")
     return np.concatenate(blocks), spellings, counts

@@ -10,7 +10,7 @@ from pathlib import Path
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.inputs.numbers import is_blank, is_number, read_number, shown_mark
 from pocketfed.models.inputs.sheet import find_columns, open_sheet
-from pocketfed.models.inputs.words import folded, tidy
+from pocketfed.models.inputs.words import folded
 
 MOST_NUMBERED_CLASSES = 20
 
@@ -63,23 +63,23 @@ class Profile:
 
 
 def survey(files: Sequence[Path], names: Sequence[str]) -> list[Profile]:
-    """The named columns of the first file that has any, from the first rows. `names` must be among them."""
-    columns: dict[str, list[str]] = {}
-    surveyed = 0
+    """The named columns of the first file, which must include `names`, from evenly spaced rows of all files."""
+    header: list[str] = []
+    kept: list[list[str]] = []
+    seen, stride = 0, 1
     for path in files:
-        with open_sheet(path, list(columns) or names) as sheet:
+        with open_sheet(path, header or names) as sheet:
             if not sheet.header:
                 continue
-            if not columns:
+            if not header:
                 find_columns(sheet.header, names)
-                columns = {name: [] for name in sheet.header if tidy(name)}
-            places = find_columns(sheet.header, columns)
+                header = [name for name in sheet.header if name]
+            places = find_columns(sheet.header, header)
             for block in sheet.blocks:
-                for cells, place in zip(columns.values(), places, strict=True):
-                    cells += [row[place] for _, row in block]
-                surveyed += len(block)
-                if surveyed >= max(_SURVEYED_CELLS // len(columns), _LEAST_SURVEYED_ROWS):
-                    return [Profile(*column) for column in columns.items()]
-    if not surveyed:
+                kept += [[cells[place] for place in places] for _, cells in block[-seen % stride :: stride]]
+                seen += len(block)
+                if len(kept) > max(_SURVEYED_CELLS // len(header), _LEAST_SURVEYED_ROWS):
+                    kept, stride = kept[::2], stride * 2
+    if not kept:
         raise PocketfedError(f"{files[0]} has no rows of data")
-    return [Profile(*column) for column in columns.items()]
+    return [Profile(name, cells) for name, cells in zip(header, zip(*kept, strict=True), strict=True)]

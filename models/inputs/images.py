@@ -21,7 +21,9 @@ def read_image(path: Path, shape: tuple[int, ...]) -> Array:
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as fault:
-        raise PocketfedError("reading images needs Pillow: pip install 'pocketfed[images]'") from fault
+        raise PocketfedError(
+            'images need Pillow; in pocketfed\'s checkout, run: pip install ".[images]"'
+        ) from fault
     if not shape:
         raise PocketfedError(f"{path} is an image, but this model takes arrays of another form")
     height, width, colours = shape

@@ -1,7 +1,5 @@
 """The data on one machine: a file, or a folder that may grow."""
 
-import logging
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +13,6 @@ from pocketfed.models.inputs.holdback import is_held_back, row_keys
 from pocketfed.models.inputs.reading import files_for, joined, read_stored
 from pocketfed.models.inputs.schema import Schema
 from pocketfed.models.plan.model_spec import ModelSpec
-
-log = logging.getLogger(__name__)
-
-# A faulty file that changed so recently may be half written.
-SETTLING_SECONDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +66,7 @@ class LocalData:
         stamp, known = (status.st_ino, status.st_size, status.st_mtime_ns), self._files.get(path)
         if known is not None and known.stamp == stamp:
             return known
-        try:
-            return _File(stamp, *self._read(path, schema, spec))
-        except PocketfedError as fault:
-            if self._holdings is None or abs(time.time() - status.st_mtime) > SETTLING_SECONDS:
-                raise
-            log.warning("%s (it may still be being written, so it waits for the next round)", fault)
-            return known
+        return _File(stamp, *self._read(path, schema, spec))
 
     def _read(self, path: Path, schema: Schema, spec: ModelSpec) -> tuple[list[Examples], list[Examples]]:
         blocks, keys = [], [np.empty(0, np.uint64)]

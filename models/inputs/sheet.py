@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ from pocketfed.models.inputs.schema import MAX_COLUMNS
 from pocketfed.models.inputs.text import open_text
 from pocketfed.models.inputs.words import folded, folded_name, tidy
 from pocketfed.models.records import suggestion
-
-log = logging.getLogger(__name__)
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
@@ -31,6 +28,7 @@ class Sheet:
     header: list[str]
     separator: str
     blocks: Iterator[list[Row]]  # Data rows, each as long as the header.
+    remarks: list[str]  # On the rows that `blocks` has left out so far.
 
 
 @contextlib.contextmanager
@@ -42,8 +40,9 @@ def open_sheet(path: Path, names: Sequence[str]) -> Iterator[Sheet]:
         if len(header) > MAX_COLUMNS:
             raise PocketfedError(f"has more than {MAX_COLUMNS:,} columns")
         body = itertools.chain(head[start + 1 :], lines)
-        rows = _data_rows(body, separator, header, start + 1, path)
-        yield Sheet([tidy(name) for name in header], separator, _blocks(rows, len(header), path))
+        remarks: list[str] = []
+        rows = _data_rows(body, separator, header, start + 1, remarks)
+        yield Sheet([tidy(name) for name in header], separator, _blocks(rows, len(header), remarks), remarks)
 
 
 def find_columns(header: Sequence[str], names: Iterable[str]) -> list[int]:
@@ -82,7 +81,7 @@ def _find_header(head: Sequence[str], names: Sequence[str]) -> tuple[str, int, l
 
 
 def _data_rows(
-    lines: Iterable[str], separator: str, header: list[str], number: int, path: Path
+    lines: Iterable[str], separator: str, header: list[str], number: int, remarks: list[str]
 ) -> Iterator[Row]:
     is_ended = True
 
@@ -104,23 +103,23 @@ def _data_rows(
             elif len(cells) >= named and not any(cells[width:]):
                 yield number, (cells + [""] * width)[:width]
             elif len(cells) < named and not is_ended:
-                log.warning("%s: left out row %d, which is cut short", path, number)
+                remarks.append(f"left out row {number}, which is cut short")
             elif not cells[0].startswith("#"):
                 raise PocketfedError(f"row {number} has {len(cells)} cells, but the header has {width}")
     except csv.Error as fault:
         raise PocketfedError(f"row {number + 1} has a stray or unclosed quotation mark ({fault})") from fault
 
 
-def _blocks(rows: Iterator[Row], width: int, path: Path) -> Iterator[list[Row]]:
+def _blocks(rows: Iterator[Row], width: int, remarks: list[str]) -> Iterator[list[Row]]:
     size = max(_BLOCK_CELLS // max(width, 1), 16)
     block = list(itertools.islice(rows, size))
     if len(block) > 1 and _gives_units(block[0][1], [cells for _, cells in block[1:16]]):
-        log.warning("%s: left out row %d, which seems to give units", path, block.pop(0)[0])
+        remarks.append(f"left out row {block.pop(0)[0]}, which seems to give units")
     for following in rows:
         yield block
         block = [following, *itertools.islice(rows, size)]
     if block and _gives_totals(block[-1][1], [cells for _, cells in block[:-1]]):
-        log.warning("%s: left out row %d, which seems to give totals", path, block.pop()[0])
+        remarks.append(f"left out row {block.pop()[0]}, which seems to give totals")
     if block:
         yield block
 

@@ -1,6 +1,7 @@
 """Reading a table's cells as stored examples: numbers as they are, and words as their codes."""
 
 import csv
+import functools
 import io
 import logging
 import math
@@ -11,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from pocketfed.models.data.examples import Array, Examples
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.inputs.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
 from pocketfed.models.inputs.schema import Column, DecimalMark, Schema
 from pocketfed.models.inputs.sheet import Row, Sheet, find_columns, open_sheet
-from pocketfed.models.inputs.words import as_cell, positions, word_code
+from pocketfed.models.inputs.words import as_cell, positions, tidy, word_code
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +49,10 @@ class TableReader:
             if kept := self._with_labels(rows) if self._labelled else rows:
                 yield self._read(kept)
 
-    def report_unlabelled(self, path: Path) -> None:
-        if self._unlabelled:
-            log.warning(
-                "%s: rows left out for having no %r: %d", path, self._columns[-1].name, self._unlabelled
-            )
+    def report_omissions(self, path: Path) -> None:
+        unlabelled = f"rows left out for having no {self._columns[-1].name!r}: {self._unlabelled:,}"
+        for remark in self._sheet.remarks + [unlabelled] * bool(self._unlabelled):
+            log.warning("%s: %s", path, remark)
 
     def _with_labels(self, rows: list[Row]) -> list[Row]:
         place, is_word = self._places[-1], self._columns[-1].scaling is None
@@ -118,7 +118,20 @@ def read_table(path: Path, schema: Schema, *, labelled: bool = True) -> Iterator
         for block in _noting_new_words(reader, schema, path):
             y = _labels(block, schema) if labelled else np.array(block.rows)
             yield Examples(block.values[:, : len(schema.columns)], y)
-    reader.report_unlabelled(path)
+    reader.report_omissions(path)
+
+
+def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Array:
+    """The stored inputs of rows that a program gives, each a mapping from column name to value."""
+    names = [column.name for column in schema.columns]
+    places = functools.cache(lambda *keys: find_columns([tidy(key) for key in keys], names))
+    rows = []
+    for number, record in enumerate(records):
+        values = list(record.values())
+        with explained(f"row {number}"):
+            rows.append((number, ["" if values[at] is None else str(values[at]) for at in places(*record)]))
+    reader = TableReader(Sheet(names, ",", iter([rows]), []), schema.columns, schema.decimal, labelled=False)
+    return np.concatenate([block.values for block in _noting_new_words(reader, schema, "the rows")])
 
 
 def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> bytes:
@@ -152,7 +165,7 @@ def _labels(block: Block, schema: Schema) -> Array:
     return classes
 
 
-def _noting_new_words(reader: TableReader, schema: Schema, path: Path) -> Iterator[Block]:
+def _noting_new_words(reader: TableReader, schema: Schema, source: object) -> Iterator[Block]:
     """Warn once for each column that holds a word which the sample did not."""
     watched = {at: column for at, column in enumerate(schema.columns) if column.scaling is None}
     for block in reader:
@@ -160,6 +173,6 @@ def _noting_new_words(reader: TableReader, schema: Schema, path: Path) -> Iterat
             codes = block.values[:, at]
             if (new := (positions(codes, column.categories) < 0) & ~np.isnan(codes)).any():
                 complaint = "is not among the plan's categories; such cells count as missing"
-                log.warning("%s: %s", path, block.fault(int(new.argmax()), at, column.name, complaint))
+                log.warning("%s: %s", source, block.fault(int(new.argmax()), at, column.name, complaint))
                 del watched[at]
         yield block

@@ -7,7 +7,7 @@ from typing import TextIO
 
 import numpy as np
 
-from pocketfed.models.data.examples import Examples
+from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.plan.model_spec import PADDING_TOKEN
 
@@ -47,6 +47,16 @@ def windows(passages: Iterable[str], length: int) -> Examples:
     x[first_rows[rows > 0] * length] = START_TOKEN
     x[y == PADDING_TOKEN] = PADDING_TOKEN
     return Examples(x.reshape(-1, length), y.reshape(-1, length))
+
+
+def prompt(line: str, length: int) -> Array:
+    """One row of inputs that ends with `line`, from which to predict what follows."""
+    tokens = [START_TOKEN, *(byte + 1 for byte in line.encode()[-length:])][-length:]
+    return np.array(tokens + [PADDING_TOKEN] * (length - len(tokens)))
+
+
+def token_text(token: int) -> str:
+    return bytes([token - 1]).decode(errors="backslashreplace") if PADDING_TOKEN < token < START_TOKEN else ""
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -1,0 +1,27 @@
+"""`pocketfed.package`."""
+
+from pathlib import Path
+
+from pocketfed.extras import require
+from pocketfed.models.files import new_folder, require_vacant
+from pocketfed.models.inputs.description import write_description
+from pocketfed.models.runs.folder import Run
+
+
+def package(run: str | Path, out: str | Path, *, quantize: bool = False) -> list[Path]:
+    """Write a run's latest model into the new folder `out` for apps, and return the files.
+
+    model.tflite predicts for one example with LiteRT alone, and model.keras is the same model for Keras.
+    schema.json and labels.txt say how to encode raw inputs and name the outputs. With `quantize`, the large
+    tensors of model.tflite take one byte a weight.
+    """
+    source, out = Run(run), Path(out)
+    plan, weights = source.plan(), source.checkpoint().weights
+    require_vacant(out)
+    require("workstation")
+    from pocketfed.models.lowering.package import package_model
+
+    with new_folder(out) as draft:
+        package_model(plan.saved_keras, plan.manifest.model, weights, draft, quantize=quantize)
+        write_description(plan.manifest.schema, plan.manifest.model, draft)
+    return sorted(out.iterdir())

@@ -1,0 +1,99 @@
+"""`pocketfed.predict`, and the `Predictor` behind it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pocketfed.broker.protocol.topics import DEFAULT_FLEET
+from pocketfed.edge_client.state import default_state
+from pocketfed.models.data.examples import Array
+from pocketfed.models.errors import explained
+from pocketfed.models.inputs.description import class_labels
+from pocketfed.models.inputs.encoding import encode_inputs
+from pocketfed.models.inputs.text import token_text
+from pocketfed.models.inputs.unlabelled import RawInputs, read_inputs
+from pocketfed.models.plan.model_spec import PADDING_TOKEN
+from pocketfed.models.plan.runtime import Runtime
+from pocketfed.models.runs.trained import read_trained
+
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The answer for one example.
+
+    `label` is a class's name, a quantity in the label's own units, or the character that follows a line of
+    text; it is a list where each example has several labels. `confidence` is the probability of a single
+    class. `outputs` holds all the probabilities, or all the quantities.
+    """
+
+    file: Path | None
+    row: int
+    label: str | float | list[str] | list[float]
+    confidence: float | None
+    outputs: Array = field(repr=False)
+
+
+class Predictor:
+    """A trained model, loaded once. It needs no network and no TensorFlow. Use it from one thread at a time.
+
+    `model` is a run folder or a device's state folder; by default, where `device` keeps the model of `fleet`.
+    """
+
+    def __init__(self, model: str | Path | None = None, *, fleet: str | None = None) -> None:
+        trained = read_trained(default_state(fleet or DEFAULT_FLEET) if model is None else Path(model))
+        self._schema, self._spec = trained.manifest.schema, trained.manifest.model
+        self._runtime, self._weights = Runtime(trained.graph, self._spec), trained.weights
+        self._continues_text = self._schema.kind == "text" and self._spec.task == "tokens"
+        self._names = class_labels(self._schema, self._spec)
+        if self._continues_text:
+            self._names = tuple(map(token_text, range(len(self._names))))
+
+    def __call__(self, data: RawInputs) -> list[Prediction]:
+        return list(self.stream(data))
+
+    def stream(self, data: RawInputs) -> Iterator[Prediction]:
+        """One prediction at a time, so that a large table need not fit in memory."""
+        for inputs in read_inputs(data, self._schema):
+            with explained(inputs.file or "the examples"):
+                x = encode_inputs(inputs.x, self._schema, self._spec)
+            for start in range(0, len(x), _ROWS_AT_ONCE):
+                part = slice(start, start + _ROWS_AT_ONCE)
+                outputs = self._outputs(x[part])
+                for row, answer, scores in zip(
+                    inputs.rows[part], self._answers(outputs), outputs, strict=True
+                ):
+                    yield Prediction(inputs.file, row, *answer, scores)
+
+    def _outputs(self, x: Array) -> Array:
+        outputs, target = self._runtime.infer(self._weights, x), self._schema.target
+        if self._continues_text:
+            outputs = outputs[np.arange(len(x)), np.count_nonzero(x != PADDING_TOKEN, axis=1) - 1]
+        return outputs if target is None else outputs.astype(np.float64) * target.scale + target.mean
+
+    def _answers(
+        self, outputs: Array
+    ) -> Iterator[tuple[str | float | list[str] | list[float], float | None]]:
+        if self._spec.task == "regression":
+            for values in outputs.reshape(len(outputs), -1).tolist():
+                yield (values[0] if len(values) == 1 else values), None
+            return
+        chances = np.stack([1 - outputs, outputs], axis=-1) if self._spec.task == "binary" else outputs
+        chances = chances.reshape(len(outputs), -1, chances.shape[-1])
+        for classes, best in zip(chances.argmax(-1).tolist(), chances.max(-1).tolist(), strict=True):
+            names = [self._names[number] for number in classes]
+            yield (names[0], best[0]) if len(names) == 1 else (names, None)
+
+
+def predict(
+    data: RawInputs, *, model: str | Path | None = None, fleet: str | None = None
+) -> list[Prediction]:
+    """What a trained model says about raw `data`, which is encoded exactly as the training data was.
+
+    `data` is a file or a folder; an array of examples; one row of a table, as a dict; or a list of such rows,
+    of paths, or of lines of text. `model` and `fleet` are as for `Predictor`, which is quicker for many calls.
+    """
+    return Predictor(model, fleet=fleet)(data)

@@ -1,0 +1,93 @@
+"""A first model for each form of data, with training settings that suit it."""
+
+import math
+from dataclasses import dataclass
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.inputs.text import TOKENS
+from pocketfed.starter.findings import Findings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`layers` are lines of Python, between the input and the output."""
+
+    summary: str
+    layers: tuple[str, ...]
+    learning_rate: float
+    batch_size: int = 16
+
+
+_DENSE = Recipe(
+    "two hidden layers",
+    ('layers.Dense(128, "relu")', "layers.Dropout(0.2)", 'layers.Dense(128, "relu")', "layers.Dropout(0.2)"),
+    learning_rate=0.05,
+)
+_FLATTENED = Recipe(_DENSE.summary, ("layers.Flatten()", *_DENSE.layers), _DENSE.learning_rate)
+_SEQUENCE = Recipe(
+    "convolutions along the first axis",
+    (
+        'layers.Conv1D(32, 5, padding="same", activation="relu")',
+        "layers.MaxPool1D(2)",
+        'layers.Conv1D(64, 5, padding="same", activation="relu")',
+        "layers.GlobalAveragePooling1D()",
+        'layers.Dense(64, "relu")',
+    ),
+    learning_rate=0.03,
+)
+_TEXT = Recipe(
+    "an LSTM over bytes",
+    (f"layers.Embedding({TOKENS}, 16)", "layers.LSTM(128, return_sequences=True)"),
+    learning_rate=1.0,
+    batch_size=8,
+)
+
+
+def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
+    if findings.task == "tokens":
+        return _TEXT
+    if findings.federation.schema.image_shape:
+        return _convolutional(min(shape[:2]))
+    if len(shape) == 2 and shape[0] >= 16:
+        return _SEQUENCE
+    return _DENSE if len(shape) == 1 else _FLATTENED
+
+
+def model_source(findings: Findings) -> tuple[str, Recipe]:
+    """The text of model.py, which holds none of the user's own words, and the recipe that it follows."""
+    sample, schema = findings.federation.sample(), findings.federation.schema
+    shape = schema.image_shape or sample.x.shape[1:] or (1,)
+    recipe = recipe_for(findings, shape)
+    dtype = ', dtype="int32"' if findings.task == "tokens" else ""
+    layers = "".join(f"            {layer},\n" for layer in (f"keras.Input({shape}{dtype})", *recipe.layers))
+    ending = "".join(f"            {line}\n" for line in _ending(findings))
+    return (
+        f'"""A first model: {recipe.summary}. Change anything but the shapes of its input and output."""\n\n'
+        "import keras\nfrom keras import layers\n\n\n"
+        f"def build() -> keras.Model:\n    return keras.Sequential(\n        [\n{layers}{ending}        ]\n    )\n"
+    ), recipe
+
+
+def _convolutional(side: int) -> Recipe:
+    layers = ["layers.Rescaling(2.0, offset=-1.0)"]
+    for stage in range(max(int(math.log2(side / 3.5)), 1)):  # Until 4 to 7 pixels are left.
+        filters = min(16 * 2**stage, 64)
+        layers += [f'layers.Conv2D({filters}, 3, padding="same", activation="relu")', "layers.MaxPool2D(2)"]
+    layers += ["layers.Flatten()", "layers.Dropout(0.3)", 'layers.Dense(64, "relu")']
+    return Recipe("a small convolutional network", tuple(layers), learning_rate=0.03)
+
+
+def _ending(findings: Findings) -> list[str]:
+    y, names = findings.federation.source.examples.y, findings.federation.schema.label_names
+    if findings.task == "tokens":
+        return [f"layers.Dense({TOKENS}),  # A logit for each byte, for padding and for a line's start."]
+    if findings.task == "classification":
+        if y.size > len(y) or y.min() < 0 or (y % 1).any():
+            raise PocketfedError(
+                "classification needs one label for each example: a name, or a number from 0"
+            )
+        return [f"layers.Dense({len(names) or max(int(y.max()) + 1, 2)}),  # A logit for each class."]
+    if findings.task == "binary" and (y.sum(axis=-1) == 1).all():
+        raise PocketfedError("the labels are one-hot: give each example's class as one number, y.argmax(-1)")
+    reshape = [f"layers.Reshape({y.shape[1:]}),"] if y.ndim > 2 else []
+    return [f"layers.Dense({y.size // len(y)}),", *reshape]
