@@ -26,7 +26,9 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     labelled = np.flatnonzero(learner.spec.labels_per_example(sample.y))
     if len(labelled) == 0:
         raise PocketfedError("the examples have no labels but padding")
-    size = learner.training.batch_for(min(_ROWS, len(labelled)))
+    # Short of a whole batch, to show that spare rows change nothing.
+    size = learner.training.batch_for(_ROWS + 1)
+    size = min(size - (size > 2), len(labelled))
     for attempt in range(_ATTEMPTS):
         batch = sample.take(labelled.take(np.arange(size) + attempt * size, mode="wrap"))
         if (fault := _disagreement(learner, runtime, weights, batch)) is None:

@@ -50,8 +50,8 @@ def _train(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: b
     inputs = {"weights": placeholder((spec.size,)), **per_step, "learning_rate": placeholder((1,))}
     if proximal:
         inputs |= {"anchor": placeholder((spec.size,)), "proximal": placeholder((1,))}
-    start = _tensors("weight", inputs["weights"], spec)
-    fixed = _tensors("anchor", inputs.get("anchor", inputs["weights"]), spec) | {
+    start = named_tensors("weight", inputs["weights"], spec)
+    fixed = named_tensors("anchor", inputs.get("anchor", inputs["weights"]), spec) | {
         "learning_rate": reshape(inputs["learning_rate"], ()),
         "proximal": reshape(inputs["proximal"], ()) if proximal else zeros(()),
     }
@@ -82,13 +82,13 @@ def _scores(scoring: Translator, spec: ModelSpec, blocks: int, rows: int) -> Sig
         "x": placeholder((blocks * rows, *spec.input_shape), spec.input_dtype),
         "y": placeholder((blocks * rows, *spec.label_shape), spec.label_dtype),
     }
-    weights = _tensors("weight", inputs["weights"], spec)
+    weights = named_tensors("weight", inputs["weights"], spec)
     xs, ys = (split(inputs[name], 0, [rows] * blocks) for name in "xy")
     parts = [scoring(weights | {"x": x, "y": y}) for x, y in zip(xs, ys, strict=True)]
     return _signature(inputs, {name: concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
-def _tensors(prefix: str, vector: Value, spec: ModelSpec) -> dict[str, Value]:
+def named_tensors(prefix: str, vector: Value, spec: ModelSpec) -> dict[str, Value]:
     pieces = split(vector, 0, [spec.tensors[index].size for index in spec.layout()])
     return {
         f"{prefix}_{index}": reshape(piece, spec.tensors[index].shape)

@@ -13,7 +13,7 @@ from pocketfed.models.lowering.ir.values import Value, in_order, indices, node
 _SCHEMA_VERSION = 3
 _BUFFER_ALIGNMENT = 16
 _TYPES = {"float32": "FLOAT32", "int32": "INT32", "bool": "BOOL", "int8": "INT8"}
-_OLDEST_VERSIONS = {"BROADCAST_TO": 2}
+_OLDEST_VERSIONS = {"BROADCAST_TO": 2, "DEQUANTIZE": 5}
 _OPTION_TABLES = {
     "ADD": "AddOptions",
     "ARG_MAX": "ArgMaxOptions",

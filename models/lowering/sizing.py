@@ -15,13 +15,14 @@ _SCORING_BYTES = 8 * _MB  # Little enough to stay in the processor's cache.
 _MOST_TRAINING_ROWS, _FULL_BATCH_ROWS, _MOST_SCORING_ROWS = 256, 100, 500
 _MOST_STEPS, _ROWS_PER_CALL = 10, 100
 _OPS_PER_CALL = 2500  # Loading takes time and memory for each op.
+_FROZEN_BYTES = 16 * _MB  # Each copy of an op packs its frozen kernel anew.
 # A prime, so that the values which grow with the batch are known by their size.
 _PROBE_ROWS = 101
 
 
 def training_size(learner: Learner, build: Callable[[int], Signature]) -> tuple[int, int]:
     """The steps in a call and the rows in a step. `build` makes a single step of so many rows."""
-    ops, row_bytes = _cost(build)
+    copies, row_bytes = _cost(build)
     batch = learner.spec.batch_size
     most_rows = max(1, min(_TRAINING_BYTES // row_bytes, _MOST_TRAINING_ROWS))
     if batch == "full":
@@ -33,20 +34,20 @@ def training_size(learner: Learner, build: Callable[[int], Signature]) -> tuple[
             raise refusal(learner.batch_norms[0], SPLIT_BATCH_NORM.format(reason, f"at most {most_rows:,}"))
     if batch > most_rows:
         return 1, math.ceil(batch / math.ceil(batch / most_rows))
-    return max(1, min(_MOST_STEPS, _ROWS_PER_CALL // batch, _OPS_PER_CALL // ops)), batch
+    return max(1, min(_MOST_STEPS, _ROWS_PER_CALL // batch, copies)), batch
 
 
 def scoring_size(build: Callable[[int], Signature]) -> tuple[int, int]:
     """The blocks in a call and the rows in a block. `build` makes a single block of so many rows."""
-    ops, row_bytes = _cost(build)
-    if ops > _OPS_PER_CALL // 2:  # An unrolled loop: its ops are small, and gain from every row they get.
+    copies, row_bytes = _cost(build)
+    if copies < 2:  # Then only more rows can spread the cost of a call.
         return 1, max(1, min(_TRAINING_BYTES // 2 // row_bytes, _ROWS_PER_CALL))
     rows = max(1, min(_SCORING_BYTES // row_bytes, _MOST_SCORING_ROWS))
-    return max(1, min(_ROWS_PER_CALL // rows, _OPS_PER_CALL // ops)), rows
+    return max(1, min(_ROWS_PER_CALL // rows, copies)), rows
 
 
 def _cost(build: Callable[[int], Signature]) -> tuple[int, int]:
-    """The number of ops, and the bytes that each row adds where most are in use."""
+    """How many copies of the graph a call can afford, and the bytes that a row adds at the graph's peak."""
     order = [value for value in in_order(build(_PROBE_ROWS).outputs.values()) if not value.is_constant]
     sizes = {value: value.size * value.dtype.itemsize for value in order if value.size % _PROBE_ROWS == 0}
     last_user = {each: value for value in order for each in value.inputs}
@@ -55,4 +56,5 @@ def _cost(build: Callable[[int], Signature]) -> tuple[int, int]:
         live += sizes.get(value, 0)
         peak = max(peak, live)
         live -= sum(sizes.get(each, 0) for each in set(value.inputs) if last_user[each] is value)
-    return len(order), peak // _PROBE_ROWS
+    frozen = sum(value.inputs[1].data.nbytes for value in order if value.op == "CONV_2D")
+    return min(_OPS_PER_CALL // len(order), _FROZEN_BYTES // max(frozen, 1)), peak // _PROBE_ROWS

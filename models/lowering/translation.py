@@ -6,12 +6,12 @@ settles every loop's length: loops are unrolled and calls inlined, and a plain g
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import function_def_to_graph, op_def_registry
+from tensorflow.python.framework import op_def_registry
 
 from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant
 from pocketfed.models.lowering.rules import RULES
@@ -60,7 +60,7 @@ class Translator:
         self._library = {function.signature.name: function for function in graph.graph_def.library.function}
         self._functions: dict[str, _Function] = {}
         self._main = _parse(
-            graph.graph_def,
+            graph.graph_def.node,
             [f"in_{name}" for name in graph.inputs],
             [f"out_{name}" for name in graph.outputs],
         )
@@ -99,8 +99,6 @@ class Translator:
         if (rule := RULES.get(node.op)) is None:
             advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/models.md")
             raise UnsupportedError(f"uses the op {node.op}, which devices cannot train; {advice}")
-        if attributes.get("data_format", "NHWC") != "NHWC":
-            raise UnsupportedError('puts channels first; use data_format="channels_last"')
         wanted = _attributes_of(rule)
         return rule(
             *inputs, **{name: attributes[name] for name in (attributes if wanted is None else wanted)}
@@ -108,12 +106,11 @@ class Translator:
 
     def _call(self, name: str, arguments: Sequence[Any]) -> list[Any]:
         if name not in self._functions:
-            definition = self._library[name]
-            graph_def, flat_names = function_def_to_graph.function_def_to_graph_def(definition)
+            function = self._library[name]
             self._functions[name] = _parse(
-                graph_def,
-                [argument.name for argument in definition.signature.input_arg],
-                [flat_names[definition.ret[result.name]] for result in definition.signature.output_arg],
+                function.node_def,
+                [argument.name for argument in function.signature.input_arg],
+                [function.ret[result.name] for result in function.signature.output_arg],
             )
         return self._run(self._functions[name], arguments)
 
@@ -132,25 +129,30 @@ class Translator:
         return self._call(then if condition.data else otherwise, arguments)
 
 
-def _parse(graph_def: Any, parameters: list[str], results: list[str]) -> _Function:
+def _parse(node_defs: Iterable[Any], parameters: list[str], results: list[str]) -> _Function:
     """The nodes that the results need, each after its inputs."""
-    definitions = {definition.name: definition for definition in graph_def.node}
+    definitions = {definition.name: definition for definition in node_defs}
     nodes: dict[str, _Node] = {}
-    waiting = [_source(name)[0] for name in results]
+    sources = [_source(name, definitions) for name in results]
+    waiting = [name for name, _ in sources if name not in parameters]
     while waiting:
         definition = definitions[waiting[-1]]
-        inputs = [_source(name) for name in definition.input if not name.startswith("^")]
-        if missing := [name for name, _ in inputs if name not in nodes]:
+        inputs = [_source(name, definitions) for name in definition.input if not name.startswith("^")]
+        if missing := [name for name, _ in inputs if name not in nodes and name not in parameters]:
             waiting += reversed(missing)
         elif waiting.pop() not in nodes:
             nodes[definition.name] = _Node(definition.name, definition.op, inputs, _attributes(definition))
-    body = [node for node in nodes.values() if node.name not in parameters]
-    return _Function(parameters, body, [_source(name) for name in results])
+    return _Function(parameters, list(nodes.values()), sources)
 
 
-def _source(tensor: str) -> tuple[str, int]:
-    name, _, place = tensor.partition(":")
-    return name, int(place or 0)
+def _source(tensor: str, definitions: Mapping[str, Any]) -> tuple[str, int]:
+    """The node and the output behind "node", "node:2" or, inside a function, "node:result:2"."""
+    name, *rest = tensor.split(":")
+    place = int(rest[-1]) if rest else 0
+    if len(rest) == 2:
+        # An op that returns a list returns nothing else, so only single results can come before this one.
+        place += [each.name for each in op_def_registry.get(definitions[name].op).output_arg].index(rest[0])
+    return name, place
 
 
 def _attributes(definition: Any) -> dict[str, Any]:
@@ -161,7 +163,7 @@ def _attributes(definition: Any) -> dict[str, Any]:
 def _plain(attribute: Any) -> Any:
     match kind := attribute.WhichOneof("value"):
         case "s":
-            return attribute.s.decode()
+            return attribute.s.decode("latin-1")  # Some hold a serialised message.
         case "type":
             return tf.as_dtype(attribute.type)
         case "tensor":

@@ -15,6 +15,8 @@ class PureGraph:
     """Each input is a placeholder called `in_NAME`, and each output a node called `out_NAME`."""
 
     graph_def: tf.compat.v1.GraphDef
+    # TensorFlow can run the functions in the graph's library only as long as their first trace lives.
+    origin: object = None
 
     @classmethod
     def trace(
@@ -28,17 +30,23 @@ class PureGraph:
             return [tf.identity(result, name) for name, result in zip(outputs, results.values(), strict=True)]
 
         specs = [tf.TensorSpec(spec.shape, spec.dtype, f"in_{name}") for name, spec in inputs.items()]
-        graph = tf.function(named, autograph=False).get_concrete_function(*specs).graph
+        traced = tf.function(named, autograph=False).get_concrete_function(*specs)
+        graph = traced.graph
         graph_def = graph.as_graph_def()
         captured = {inner.op.name: outer for outer, inner in graph.captures if outer.dtype != tf.resource}
         for node in graph_def.node:
             # Control edges only order side effects, and nothing here may have one.
             node.input[:] = [name for name in node.input if not name.startswith("^")]
+            node.attr.pop("_class", None)  # A wish to run beside another node, which may not be kept.
             if node.name in captured:
                 _make_constant(node, captured[node.name])
+        for definition in graph_def.library.function:
+            # Keras offers cuDNN twins of its recurrent layers, which importing the graph would rename apart.
+            definition.attr.pop("api_implements", None)
         kept = _ancestors(graph_def, [*outputs, *(spec.name for spec in specs)])
         nodes = [node for node in graph_def.node if node.name in kept]
-        return cls(tf.compat.v1.GraphDef(node=nodes, library=graph_def.library, versions=graph_def.versions))
+        pruned = tf.compat.v1.GraphDef(node=nodes, library=graph_def.library, versions=graph_def.versions)
+        return cls(pruned, traced)
 
     @functools.cached_property
     def inputs(self) -> dict[str, tf.TensorSpec]:
@@ -74,8 +82,10 @@ def _make_constant(node: tf.compat.v1.NodeDef, value: tf.Tensor) -> None:
 
 
 def _ancestors(graph_def: tf.compat.v1.GraphDef, names: Sequence[str]) -> set[str]:
-    needed = set(names)
-    for node in reversed(graph_def.node):  # A traced graph lists each node after its inputs.
-        if node.name in needed:
-            needed.update(name.partition(":")[0] for name in node.input)
+    inputs = {node.name: node.input for node in graph_def.node}
+    needed, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop().partition(":")[0]) not in needed:
+            needed.add(name)
+            waiting.extend(inputs[name])
     return needed

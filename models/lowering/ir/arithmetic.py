@@ -61,6 +61,8 @@ def total(values: Iterable[Value]) -> Value:
 
 
 def unary(op: str, x: Value) -> Value:
+    if op == "RSQRT" and x.is_constant:  # As in a frozen batch normalisation.
+        return constant(1 / np.sqrt(x.data))
     return node(op, [x], x.shape)
 
 
@@ -128,6 +130,11 @@ def reduce(op: str, x: Value, axes: Iterable[int], *, keep: bool = False) -> Val
 
 def sum_over(x: Value, axes: Iterable[int], *, keep: bool = False) -> Value:
     return reduce("SUM", x, axes, keep=keep)
+
+
+def mean_over(x: Value, axes: Iterable[int], *, keep: bool = False) -> Value:
+    summed = sum_over(x, axes, keep=keep)
+    return divide(summed, x.size // summed.size)
 
 
 def _runs(shape: Sequence[int], kind: Callable[[int], object]) -> list[list[int]]:

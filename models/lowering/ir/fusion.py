@@ -3,17 +3,70 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from pocketfed.models.lowering.ir.arithmetic import sum_over, total
+import numpy as np
+
+from pocketfed.models.lowering.ir.arithmetic import binary, elementwise, multiply, sum_over, total
 from pocketfed.models.lowering.ir.products import expand_outer, outer
-from pocketfed.models.lowering.ir.shaping import concatenate, reshape, split
-from pocketfed.models.lowering.ir.values import Value, in_order, node, rewritten
+from pocketfed.models.lowering.ir.shaping import concatenate, reshape, resized, split, transpose
+from pocketfed.models.lowering.ir.values import Value, in_order, indices, node, rewritten, zeros
+
+_MOST_PACKED = 2**20
+KERNEL_OPS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}  # And the axis of their filters.
 
 
 def optimised(outputs: Sequence[Value]) -> list[Value]:
-    outputs = _share_right_operands(_join_sums(outputs))
-    return rewritten(
-        outputs,
-        lambda old, new: expand_outer(*map(new.__getitem__, old.inputs)) if old.op == "outer" else None,
+    outputs = _pack_constants(_share_right_operands(_join_sums(outputs)))
+    return rewritten(rewritten(outputs, _fold_into_kernel), _finish)
+
+
+def _pack_constants(outputs: Sequence[Value]) -> list[Value]:
+    """Each op with a constant operand keeps its own packed copy: a gain, unless a loop makes many of them."""
+    products = {
+        value: (value.inputs[1], value.options["adjY"])
+        for value in in_order(outputs)
+        if value.op == "BATCH_MATMUL" and value.rank == 2 and value.inputs[1].is_constant
+    }
+    uses = Counter(products.values())
+
+    def pack(old: Value, new: Mapping[Value, Value]) -> Value | None:
+        if old not in products:
+            return None
+        x, (matrix, flipped) = new[old.inputs[0]], products[old]
+        if uses[matrix, flipped] * matrix.size > max(matrix.size, _MOST_PACKED):
+            hidden = node("GATHER", [matrix, indices(range(matrix.shape[0]))], matrix.shape, axis=0)
+            return old.with_inputs([x, hidden])
+        rows = matrix if flipped else transpose(matrix)
+        return node("FULLY_CONNECTED", [x, rows, zeros(old.shape[1:])], old.shape)
+
+    return rewritten(outputs, pack)
+
+
+def _finish(old: Value, new: Mapping[Value, Value]) -> Value | None:
+    if old.op == "outer":
+        return expand_outer(*(new[each] for each in old.inputs))
+    if old.op == "BROADCAST_TO" and old.dtype == np.float32:  # That kernel is twenty times slower than ADD.
+        x = new[old.inputs[0]]
+        own = (1,) * (old.rank - x.rank) + x.shape
+        return elementwise(
+            "ADD", [x, zeros([size // part for size, part in zip(old.shape, own, strict=True)])]
+        )
+    return None
+
+
+def _fold_into_kernel(old: Value, new: Mapping[Value, Value]) -> Value | None:
+    """A frozen layer takes in its bias, its batch normalisation and its ReLU."""
+    if old.op not in ("ADD", "SUB", "MUL"):
+        return None
+    layer, operand = (new[each] for each in old.inputs)
+    if layer.op not in KERNEL_OPS or "fusedActivationFunction" in layer.options:
+        return None
+    x, kernel, bias = layer.inputs
+    if not (kernel.is_constant and operand.is_constant and operand.shape == bias.shape):
+        return None
+    if old.op == "MUL":
+        kernel = multiply(kernel, reshape(operand, resized((1,) * kernel.rank, KERNEL_OPS[layer.op], -1)))
+    return node(
+        layer.op, [x, kernel, binary(old.op, bias, operand)], layer.shape, **layer.options, **old.options
     )
 
 

@@ -28,9 +28,6 @@ def matmul(a: Value, b: Value, *, flip_a: bool = False, flip_b: bool = False) ->
         return zeros(shape)
     if flip_a:
         return outer(a, transpose(b) if flip_b else b)
-    if b.is_constant:
-        rows = b if flip_b else transpose(b)
-        return node("FULLY_CONNECTED", [a, rows, zeros(shape[1:])], shape)
     if b.op == "ADD" and b.inputs[1].op == "outer" and b.inputs[0].shape == b.shape and not b.options:
         base, (left, right) = b.inputs[0], b.inputs[1].inputs
         if worth_deferring(b.inputs[1], rows=shape[0]):

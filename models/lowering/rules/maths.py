@@ -80,11 +80,6 @@ def _logical_reduction(op: str, x: Value, axes: Value, *, keep_dims: bool) -> Va
     return cast(reduce(op, cast(x, np.float32), axes.ints(), keep=keep_dims), bool)
 
 
-def _mean(x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    summed = sum_over(x, axes.ints(), keep=keep_dims)
-    return divide(summed, x.size // summed.size)
-
-
 def _arg_max(x: Value, axis: Value) -> Value:
     place = axis.ints()[0] % x.rank
     rows = reshape(transpose(around(x, place), (0, 2, 1)), (-1, x.shape[place]))
@@ -154,9 +149,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, *, DstT: cast(x, DstT.as_numpy_dtype),
     "DivNoNan": lambda a, b: select(binary("EQUAL", b, 0), 0, divide(a, b)),
     "Einsum": _einsum,
+    "L2Loss": lambda x: multiply(sum_over(square(reshape(x, [-1])), [0]), 0.5),
     "Log1p": lambda x: unary("LOG", arithmetic.add(x, 1)),
     "MatMul": lambda a, b, *, transpose_a, transpose_b: matmul(a, b, flip_a=transpose_a, flip_b=transpose_b),
-    "Mean": _mean,
+    "Mean": lambda x, axes, *, keep_dims: arithmetic.mean_over(x, axes.ints(), keep=keep_dims),
     "MulNoNan": lambda a, b: select(binary("EQUAL", b, 0), 0, multiply(a, b)),
     "Pow": _power,
     "Reciprocal": lambda x: divide(1, x),
