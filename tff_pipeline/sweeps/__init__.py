@@ -1,0 +1,1 @@
+"""Simulating a grid of settings, on this machine or on a cluster."""
