@@ -1,0 +1,1 @@
+"""Runs as pages and pictures: the report, and the live page of a fleet."""

@@ -1,0 +1,78 @@
+"""The live page's content, made from the run folder as it grows."""
+
+import contextlib
+import math
+import re
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, read_status
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.runs.folder import METRICS, Run
+from pocketfed.pages.charts import Series, charts
+from pocketfed.pages.comparison import figures
+from pocketfed.pages.history import History
+from pocketfed.pages.markup import content_policy, render
+from pocketfed.pages.palette import pens
+
+POLICY = content_policy(live=True)
+
+_SHARE_OF_A_CORE = 0.03
+_SHORTEST_REST, _LONGEST_REST = 0.5, 5.0
+_NEED_ATTENTION = ("rejected", "slow", "offline")
+
+
+class LiveView:
+    """However many people look, the page is made again only after a rest that grows with what it cost."""
+
+    def __init__(self, run: Path) -> None:
+        self._path = run
+        self._history: History | None = None
+        self._page = b""
+        self._due = -math.inf
+
+    def page(self) -> bytes:
+        if time.monotonic() >= self._due:
+            began = time.thread_time()
+            self._page = render("live.html", live=True, title=self._path.resolve().name, **self._content())
+            rest = (time.thread_time() - began) / _SHARE_OF_A_CORE
+            self._due = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
+        return self._page
+
+    def expire(self) -> None:
+        self._due = -math.inf
+
+    def _content(self) -> dict[str, Any]:
+        try:
+            if not (self._path / METRICS).exists():  # It is the last file that a new run makes.
+                return {"notice": "Waiting for the run to start."}
+            settings = Run(self._path).manifest().settings
+            if self._history is None:
+                self._history = History(self._path)
+            self._history.catch_up()
+        except (PocketfedError, OSError) as fault:
+            return {"notice": f"The run cannot be read just now: {fault}"}
+        fleet: FleetStatus | None = None
+        with contextlib.suppress(PocketfedError):  # There is none until the broker answers.
+            fleet = read_status(self._path)
+        devices = sorted(fleet.devices if fleet else (), key=_trouble_first)
+        series = Series(self._path.resolve().name, pens(1)[0], self._history)
+        return {
+            "notice": None,
+            "fleet": fleet,
+            "rounds_done": len(self._history),
+            "rounds": settings.training.rounds,
+            "figures": {name: text for name, text in figures(self._history, settings).items() if text},
+            "charts": charts([series], target=settings.training.target_accuracy),
+            "devices": devices,
+            "counted": any(device.updates for device in devices),  # A private run keeps no such counts.
+            "states": Counter(device.state for device in devices),
+        }
+
+
+def _trouble_first(device: DeviceStatus) -> tuple[int, str]:
+    """Then by name, with phone-2 before phone-10."""
+    rank = (*_NEED_ATTENTION, device.state).index(device.state)
+    return rank, re.sub(r"\d+", lambda digits: digits[0].zfill(20), device.id)
