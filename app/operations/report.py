@@ -63,7 +63,7 @@ def _found(given: Iterable[RunLike]) -> list[Run]:
         path = each.path if isinstance(each, Run) else Path(each)
         with explained(path):
             path.stat()
-            inner = [] if (path / RECORD).exists() else sorted(path.glob(f"*/{RECORD}"))
+            inner = [] if (path / RECORD).exists() else sorted(path.glob(f"[!.]*/{RECORD}"))
         for folder in [record.parent for record in inner] or [path]:
             runs.setdefault(folder.resolve(), Run(folder))
     if not 0 < len(runs) <= MAX_RUNS:

@@ -8,6 +8,7 @@ import numpy as np
 from pocketfed.pages.history import Column
 
 _MOST_STEPS = 5  # As many labels as fit across a phone.
+_SMALLEST = 1e-100
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Axis:
     @classmethod
     def linear(cls, title: str, unit: Unit, low: float, high: float) -> "Axis":
         if high - low <= 1e-6 * abs(high):
-            low, high = min(0, low), max(0, high) if high or low else 1
+            low, high = min(0, low), max(0, high)
+        if high - low < _SMALLEST:
+            low, high = 0, 1
         size, suffix = unit.multiple_for(max(-low, high) / 2)
         low, high = low / size, high / size
         power = 10.0 ** math.floor(math.log10((high - low) / _MOST_STEPS))
@@ -57,7 +60,7 @@ class Axis:
 
     @classmethod
     def logarithmic(cls, title: str, unit: Unit, low: float, high: float) -> "Axis":
-        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        first, last = math.floor(math.log10(max(low, _SMALLEST))), math.ceil(math.log10(high))
         stride = max(1, math.ceil((last - first) / _MOST_STEPS))
         ticks = []
         for exponent in range(first, max(last, first + 1) + stride, stride):
@@ -70,7 +73,7 @@ class Axis:
         """0 at the axis's start and 1 at its end. What is far outside is brought to just outside."""
         points = np.append(values, [self.ticks[0][0], self.ticks[-1][0]])
         if self.log:
-            points = np.log10(np.maximum(points, np.finfo(float).tiny))
+            points = np.log10(np.maximum(points, _SMALLEST / 10))
         places: Column = np.clip((points[:-2] - points[-2]) / (points[-1] - points[-2]), -20, 20)
         return places
 
@@ -79,5 +82,5 @@ class Axis:
         return [(self.place(value).item(), label) for value, label in self.ticks]
 
 
-def _number(value: float, digits: int = 9) -> str:
+def _number(value: float, digits: int = 7) -> str:
     return f"{value:,.{digits}g}"

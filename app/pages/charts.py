@@ -1,5 +1,6 @@
 """What each chart shows. The page and the PNGs both draw from these descriptions."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -82,13 +83,15 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    """`target` is a place on the y axis, and its label."""
+
     slug: str
     title: str
     note: str
     x: Axis
     y: Axis
     lines: tuple[Line, ...]
-    target: float | None
+    target: tuple[float, str] | None
 
     @property
     def floored(self) -> bool:
@@ -140,7 +143,9 @@ def chart(
         middle, *edges = (y_axis.place(row[kept]) for row in y)
         band = (edges[0], edges[1]) if edges else None
         lines.append(Line(run.name, run.pen, across[kept], middle, band, measure.unit.text(y[0, -1])))
-    level = None if target is None else y_axis.place(target).item()
+    level = None
+    if target is not None and target >= (floor or 0):
+        level = y_axis.place(target).item(), f"target {100 * target:g}%"
     return Chart(
         slug=f"{measure.slug}-{cost.slug}",
         title=measure.title if cost == ROUNDS else f"{measure.title} against {cost.slug}",
@@ -148,15 +153,15 @@ def chart(
         x=x_axis,
         y=y_axis,
         lines=tuple(lines),
-        target=level if level is not None and level >= 0 else None,
+        target=level,
     )
 
 
 def outline(x: Column, y: Column) -> list[int]:
-    """The points worth drawing: both ends, and the extremes of each slice of the axis, so no spike is lost."""
+    """The points to draw: both ends, and the extremes of each slice of the axis, so no spike is lost."""
     edges = np.unique(np.append(np.searchsorted(x, np.arange(1, _SLICES) / _SLICES), [0, len(x)])).tolist()
     kept = {0, len(x) - 1}
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in itertools.pairwise(edges):
         kept |= {start + int(y[start:stop].argmin()), start + int(y[start:stop].argmax())}
     return sorted(kept)
 

@@ -56,7 +56,10 @@ def run_names(paths: Sequence[Path], settings: Sequence[Flat]) -> list[str]:
         for key in _most_telling(keys, settings)
         if not all(_tells(folder, key, each[key]) for folder, each in runs if key in each)
     ]
-    details = [", ".join(f"{_short(key)}={each[key]}" for key in untold if key in each) for each in settings]
+    details = [
+        ", ".join(f"{_short(key)}={shortened(each[key], 30)}" for key in untold if key in each)
+        for each in settings
+    ]
     return [f"{name} ({detail})" if detail else name for name, detail in zip(folders, details, strict=True)]
 
 

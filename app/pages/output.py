@@ -44,7 +44,7 @@ def replace_report(folder: Path, files: Mapping[str, bytes]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(ledger, to_json(_Ledger(files=earlier + fresh)))  # True wherever a crash comes.
         for name, content in files.items():
-            write_atomically(folder / name, content, durable=False)
+            write_atomically(folder / name, content)
         for name in own - set(files):
             (folder / name).unlink()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -49,8 +50,9 @@ def chart_png(chart: Chart) -> bytes:
         axes.set_title(chart.title, weight="bold", size=11)
         axes.set_title(chart.note, loc="right", size=8.5, color=_FAINT)
         if chart.target is not None:
-            axes.axhline(chart.target, color=_FAINT, linewidth=0.8, dashes=(4, 4))
-            axes.annotate("target", (0, chart.target), (2, -10), textcoords="offset points", color=_FAINT)
+            level, label = chart.target
+            axes.axhline(level, color=_FAINT, linewidth=0.8, dashes=(4, 4))
+            axes.text(0.01, level, label, va="center", color=_FAINT, backgroundcolor="white", size=8)
         handles = []
         for line in chart.lines:
             if line.band is not None:
@@ -84,7 +86,7 @@ def label_mix_png(mix: LabelMix) -> bytes:
             axes.set(ylim=(len(rows) - 0.5, -0.5), yticks=[])
         if mix.named:
             labels.set_yticks(rows, [shortened(row.client, 24) for row in mix.rows])
-        labels.set(xlim=(0, 1), xlabel=mix.note)
+        labels.set(xlim=(0, 1), xlabel=textwrap.fill(mix.note, 70))
         labels.xaxis.set_major_formatter("{x:.0%}")
         labels.set_title(f"Label mix: {shortened(', '.join(mix.runs), 56)}", weight="bold", size=11)
         sizes.set(xlim=(0, mix.largest), xlabel="Examples")
