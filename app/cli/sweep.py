@@ -92,9 +92,7 @@ class _Progress(SweepObserver):
             if standing.diverged is not None:
                 say(f"{standing.trial.path}: abandoned, since {standing.diverged}")
         if result.best.rounds:
-            say(
-                f"{result.best.trial.path}: the best of its cell, {quality(result.best.metrics[-1])} at the end"
-            )
+            say(f"{result.best.trial.path}: best in its cell, ending at {quality(result.best.metrics[-1])}")
 
 
 @contextlib.contextmanager

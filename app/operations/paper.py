@@ -39,6 +39,8 @@ def paper(
     """
     if isinstance(rates, int) and not 1 <= rates <= _MOST_RATES:
         raise PocketfedError(f"the number of rates must be between 1 and {_MOST_RATES}, not {rates}")
+    if action not in ("run", "estimate", "show"):
+        raise PocketfedError(f"action must be 'run', 'estimate' or 'show', not {action!r:.40}")
     entries = chosen_entries(table, [only] if isinstance(only, str) else only)
     changes = {"data.dir": None if data is None else str(data), **(changes or {})}
     results = [

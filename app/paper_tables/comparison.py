@@ -21,7 +21,7 @@ class Comparison:
 
     @property
     def measured(self) -> dict[float, float | None]:
-        """Ours. For central SGD each minibatch counts as a round, since that is what it would cost to send."""
+        """Ours. For central SGD each minibatch counts as a round, as it would if it were sent."""
         crossings = {target: self.result.rounds_to(target) for target in self.targets}
         return {target: rounds and rounds * self.steps_per_round for target, rounds in crossings.items()}
 

@@ -47,8 +47,8 @@ def estimate(comparisons: Sequence[Comparison], *, threads: int | None) -> str:
     if not runs:
         return "every run is done"
     return (
-        f"{runs:,} runs to do: about {duration(seconds)} on {cores} core{'s' * (cores > 1)}, if each takes the "
-        "paper's rounds; Ctrl-C stops them, and the same command resumes"
+        f"{runs:,} runs to do: about {duration(seconds)} on {cores} core{'s' * (cores > 1)}, if each takes "
+        "the paper's rounds; Ctrl-C stops them, and the same command resumes"
     )
 
 

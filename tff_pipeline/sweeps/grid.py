@@ -49,8 +49,8 @@ def cells_of(experiment: Experiment, grid: Mapping[str, Iterable[object]], out: 
     axes = {key: _axis(key, values) for key, values in grid.items()}
     if not axes:
         raise PocketfedError("a sweep needs at least one setting to vary")
-    if (count := math.prod(map(len, axes.values()))) > MAX_TRIALS:
-        raise PocketfedError(f"this grid has {count:,} runs, and a sweep takes at most {MAX_TRIALS:,}")
+    if math.prod(map(len, axes.values())) > MAX_TRIALS:
+        raise PocketfedError(f"this grid has too many runs: a sweep takes at most {MAX_TRIALS:,}")
     rates = _points({key: values for key, values in axes.items() if key in RATE_KEYS})
     return [
         Cell(values, tuple(_trial(experiment, values, each, out) for each in rates))
@@ -60,17 +60,21 @@ def cells_of(experiment: Experiment, grid: Mapping[str, Iterable[object]], out: 
 
 def spelled(value: object) -> str:
     """A value as it is typed. 1 and 1.0 are spelled alike, since they are one setting."""
-    return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0")
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _axis(key: str, values: Iterable[object]) -> list[object]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise PocketfedError(f"{key!r:.60} needs a list of values, not {values!r:.60}")
-    listed = list(itertools.islice(values, MAX_TRIALS + 1))
+    # NumPy's numbers, as from `logspace`, become Python's.
+    listed = [
+        each.item() if hasattr(each, "item") else each for each in itertools.islice(values, MAX_TRIALS + 1)
+    ]
     if not listed:
         raise PocketfedError(f"{key!r:.60} has no values")
-    # NumPy's numbers, as from `logspace`, become Python's.
-    return list({spelled(each): each.item() if hasattr(each, "item") else each for each in listed}.values())
+    return list({spelled(each): each for each in listed}.values())
 
 
 def _points(axes: Mapping[str, list[object]]) -> list[Values]:

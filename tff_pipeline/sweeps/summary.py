@@ -45,7 +45,7 @@ def write_results(results: Sequence[CellResult], folder: Path) -> None:
 
 
 def table(results: Sequence[CellResult]) -> list[list[str]]:
-    """A heading, then a row for each cell. Cells that differ only in their seed share one, with the median."""
+    """A heading, then a row for each cell. Cells that differ only in their seed share one: their median."""
     groups: dict[tuple[str, ...], list[CellResult]] = {}
     for result in results:
         groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)

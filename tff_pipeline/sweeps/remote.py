@@ -1,0 +1,66 @@
+"""A stint as a cluster's worker runs it: in a temporary folder, from parcels alone."""
+
+import contextlib
+import json
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.experiment.file import Experiment
+from pocketfed.models.experiment.settings import Settings
+from pocketfed.models.records import read_record
+from pocketfed.models.runs.metrics import RoundMetrics
+from pocketfed.tff_pipeline.sweeps.grid import Trial
+from pocketfed.tff_pipeline.sweeps.parcels import pack_run, unpack
+from pocketfed.tff_pipeline.sweeps.stints import Pause, Simulate, Stint, run_stint
+
+# Keras's seed belongs to the process, so a worker's threads take turns to build their models.
+_BUILDING = threading.Lock()
+
+
+def work(
+    simulate: Simulate,
+    settings: bytes,
+    inputs: bytes,
+    run: bytes,
+    *,
+    until: int,
+    threads: int,
+    seconds: float,
+) -> bytes | str:
+    """The run's parcel after about `seconds` at most, or else what went wrong."""
+    with tempfile.TemporaryDirectory(prefix="pocketfed-") as folder, contextlib.ExitStack() as building:
+        building.enter_context(_alone_with_code_in(folder))
+        deadline = time.monotonic() + seconds
+
+        def on_round(_: RoundMetrics) -> None:
+            building.close()
+            if time.monotonic() >= deadline:
+                raise Pause
+
+        out = Path(folder, "run")
+        try:
+            unpack(inputs, Path(folder))
+            unpack(run, out)
+            experiment = Experiment(read_record(Settings, json.loads(settings)), Path(folder))
+            run_stint(simulate, Stint(Trial({}, experiment, out), until), on_round, threads=threads)
+            return pack_run(out)
+        except PocketfedError as fault:
+            return str(fault).replace(str(out), "the folder").replace(f"{folder}/", "")
+
+
+@contextlib.contextmanager
+def _alone_with_code_in(folder: str) -> Iterator[None]:
+    """Modules imported from `folder` are then forgotten, or the next sweep would get this one's code."""
+    with _BUILDING:
+        known = set(sys.modules)
+        try:
+            yield
+        finally:
+            for name in set(sys.modules) - known:
+                if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(folder):
+                    del sys.modules[name]
