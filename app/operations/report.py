@@ -7,6 +7,7 @@ from pathlib import Path
 from pocketfed import extras
 from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.runs.folder import RECORD, Run
+from pocketfed.pages.naming import in_numeric_order
 
 MAX_RUNS = 500
 _PAGE = "index.html"
@@ -63,8 +64,10 @@ def _found(given: Iterable[RunLike]) -> list[Run]:
         path = each.path if isinstance(each, Run) else Path(each)
         with explained(path):
             path.stat()
-            inner = [] if (path / RECORD).exists() else sorted(path.glob(f"[!.]*/{RECORD}"))
-        for folder in [record.parent for record in inner] or [path]:
+            inner = (
+                [] if (path / RECORD).exists() else [record.parent for record in path.glob(f"[!.]*/{RECORD}")]
+            )
+        for folder in sorted(inner, key=lambda run: in_numeric_order(run.name)) or [path]:
             runs.setdefault(folder.resolve(), Run(folder))
     if not 0 < len(runs) <= MAX_RUNS:
         raise PocketfedError(f"a report takes 1 to {MAX_RUNS} runs, not {len(runs):,}")

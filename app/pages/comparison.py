@@ -42,7 +42,7 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
     holders: dict[tuple[tuple[ClientMix, ...], tuple[str, ...]], list[str]] = {}
     for run, manifest, each in zip(runs, manifests, series, strict=True):
         record = run.record()
-        rows.append({"Kind": record.kind, **figures(each.history, manifest.settings)})
+        rows.append({**figures(each.history, manifest.settings), "Kind": record.kind})
         if record.label_mix:
             holders.setdefault((record.label_mix, manifest.schema.label_names), []).append(each.name)
     targets = {each.training.target_accuracy for each in settings} - {None}
@@ -75,13 +75,13 @@ def figures(history: History, settings: Settings) -> dict[str, str | None]:
         rounds = history["round"][accuracy >= target]
         reached = f"{100 * target:g}% " + (f"in round {rounds[0]:,.0f}" if rounds.size else "not reached")
     return {
-        "Rounds": f"{len(history):,}",
         "Accuracy": latest("test_accuracy", ".2%"),
         "Best": f"{np.nanmax(accuracy):.2%}" if scored else None,
         "Target": reached,
         "Test loss": latest("test_loss", ".4g"),
         "Training loss": None if history.has("test_loss") else latest("train_loss", ".4g"),
         "Epsilon": latest("epsilon", ".3g"),
+        "Rounds": f"{len(history):,}",
         "Uploaded": BYTES.text(history.total("bytes_up")),
         "Downloaded": BYTES.text(history.total("bytes_down")),
         "Time": SECONDS.text(history.total("seconds")),

@@ -1,8 +1,10 @@
 """A run's metrics as columns, which are small for any number of rounds and can follow a growing file."""
 
-import itertools
+import array
 import json
+import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +18,25 @@ _ALWAYS = ("round", "bytes_up", "bytes_down", "seconds")
 _SOMETIMES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
 _IN_SPREAD = ("deviation", "p10", "median", "p90")
 _NAMES = (*_ALWAYS, *_SOMETIMES, *_IN_SPREAD)
-_LINES_AT_ONCE = 256
+
+
+class _Place(NamedTuple):
+    """How much of the file has been read, and the text just before that, by which it is known again."""
+
+    offset: int = 0
+    lines: int = 0
+    tail: bytes = b""
+
+    def after(self, line: bytes) -> "_Place":
+        tail = self.tail + line if line.isspace() else line
+        return _Place(self.offset + len(line), self.lines + line.endswith(b"\n"), tail)
 
 
 class History:
     """`history[name]` has one value for each round: NaN where it was not measured."""
+
+    _table: Column
+    _place: _Place
 
     def __init__(self, run: Path) -> None:
         self._file = run / METRICS
@@ -50,35 +66,37 @@ class History:
             self._forget()
             return
         with explained(self._file), self._file.open("rb") as file:
-            file.seek(self._read - len(self._last_line))
-            if file.read(len(self._last_line)) != self._last_line:  # A resumed run has cut the file back.
+            offset, _, tail = self._place
+            file.seek(offset - len(tail))
+            if file.read(len(tail)) != tail:  # A resumed run has cut the file back.
                 self._forget()
                 file.seek(0)
-            # A line with no end is still being written.
-            lines = enumerate(itertools.takewhile(lambda line: line.endswith(b"\n"), file), len(self) + 1)
-            blocks, read, last_line = [], self._read, self._last_line
-            while batch := list(itertools.islice(lines, _LINES_AT_ONCE)):
-                blocks.append(np.array([_figures(number, line) for number, line in batch]).T)
-                read, last_line = read + sum(len(line) for _, line in batch), batch[-1][1]
-        if blocks:
-            self._table = np.concatenate([self._table, *blocks], axis=1)
-            self._read, self._last_line = read, last_line
+            values, place = array.array("d"), self._place
+            for line in file:
+                if not line.isspace():
+                    if (figures := _figures(line)) is None:
+                        if not line.endswith(b"\n"):  # It is still being written.
+                            break
+                        raise PocketfedError(f"line {place.lines + 1:,} is not a round's metrics")
+                    values.extend(figures)
+                place = place.after(line)
+        if values:
+            added = np.frombuffer(values).reshape(-1, len(_NAMES)).T
+            self._table = np.concatenate([self._table, added], axis=1)
+        self._place = place
 
     def _forget(self) -> None:
-        self._table: Column = np.empty((len(_NAMES), 0))
-        self._read, self._last_line = 0, b""
+        self._table, self._place = np.empty((len(_NAMES), 0)), _Place()
 
 
-def _figures(number: int, line: bytes) -> Column:
+def _figures(line: bytes) -> list[float] | None:
     """Checks only what is drawn: a whole RoundMetrics, with its cohort, takes many times longer to build."""
     try:
         row = json.loads(line)
-        spread = row.get("spread") or {}
         always = [float(row[name]) for name in _ALWAYS]
-        if all(0 <= value < 2**53 for value in always):
-            figures = np.array([*always, *map(row.get, _SOMETIMES), *map(spread.get, _IN_SPREAD)], float)
-            if not np.isinf(figures).any():
-                return figures
+        given = [*map(row.get, _SOMETIMES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
+        others = [math.nan if value is None else float(value) for value in given]
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-        pass
-    raise PocketfedError(f"line {number:,} is not a round's metrics")
+        return None
+    in_range = all(0 <= value < 2**53 for value in always) and not any(map(math.isinf, others))
+    return always + others if in_range else None

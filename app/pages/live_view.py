@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -15,6 +14,7 @@ from pocketfed.pages.charts import Series, charts
 from pocketfed.pages.comparison import figures
 from pocketfed.pages.history import History
 from pocketfed.pages.markup import content_policy, render
+from pocketfed.pages.naming import in_numeric_order
 from pocketfed.pages.palette import pens
 
 POLICY = content_policy(live=True)
@@ -73,6 +73,5 @@ class LiveView:
 
 
 def _trouble_first(device: DeviceStatus) -> tuple[int, str]:
-    """Then by name, with phone-2 before phone-10."""
     rank = (*_NEED_ATTENTION, device.state).index(device.state)
-    return rank, re.sub(r"\d+", lambda digits: digits[0].zfill(20), device.id)
+    return rank, in_numeric_order(device.id)

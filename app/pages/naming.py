@@ -69,6 +69,11 @@ def shortened(name: str, length: int) -> str:
     return name if len(name) <= length else f"{name[:half]}…{name[-half:]}"
 
 
+def in_numeric_order(name: str) -> str:
+    """A sort key that puts phone-2 before phone-10, and rate=0.05 before rate=0.1."""
+    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(20), name)
+
+
 def _shortest_distinct(paths: Sequence[Path]) -> list[str]:
     parts = [path.resolve().parts for path in paths]
     names = []
@@ -95,8 +100,11 @@ def _most_telling(keys: list[str], settings: Sequence[Flat]) -> list[str]:
 def _tells(folder: str, key: str, value: str) -> bool:
     """A word speaks for itself, as in "cnn-shards". A number needs its key, as in "E5" or "epochs=5"."""
     keys = "|".join(re.escape(name) for name in (_short(key), key.partition(".")[2]))
-    before = f"({keys})[ =_-]?" if value[:1].isdigit() else f"(({keys})[ =_-]?)?"
-    return bool(re.search(rf"(?<![a-z]){before}{re.escape(value)}(?!\.?\d)", folder, re.IGNORECASE))
+    numbers = re.findall(rf"(?<![a-z])(?:{keys})[ =_-]?(\d+(?:\.\d+)?(?:e-\d+)?)", folder, re.IGNORECASE)
+    if value[:1].isdigit() and numbers:
+        return any(value in (number, _text(float(number))) for number in numbers)
+    word = rf"(?<![a-z])(?:{keys})?{re.escape(value)}(?![a-z])"
+    return any(map(str.isalpha, value)) and bool(re.search(word, folder, re.IGNORECASE))
 
 
 def _short(key: str) -> str:

@@ -59,8 +59,8 @@ def test_the_summary_has_each_runs_figures(tmp_path):
 
 def test_a_folder_stands_for_its_thirty_runs_and_each_is_drawn_once(tmp_path):
     for at in range(30):
-        make_run(tmp_path / f"r{at:02}", at, mix={"a": [1, at % 2]})
-    page = report([tmp_path, tmp_path / "r07"], tmp_path / "out", images=False).page
+        make_run(tmp_path / f"r{at}", at, mix={"a": [1, at % 2]})
+    page = report([tmp_path, tmp_path / "r7"], tmp_path / "out", images=False).page
     assert [row["Rounds"] for row in summary(page)] == [str(at) for at in range(30)]
     assert page.read_text().count('class="card mix"') == 2
 

@@ -31,17 +31,23 @@ def test_a_file_that_grows_in_any_pieces_is_read_as_its_whole_lines(tmp_path_fac
         append(run, content[written : written + piece])
         written += piece
         columns.catch_up()
-        assert columns["round"].tolist() == list(range(1, content[:written].count(b"\n") + 1))
+        assert columns["round"].tolist() == list(range(1, content[: written + 1].count(b"\n") + 1))
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r\n", b"\n\n \n"])
+def test_a_file_saved_by_an_editor_loses_no_round(tmp_path, ending):
+    (tmp_path / METRICS).write_bytes(metrics_line(1) + metrics_line(2).rstrip() + ending)
+    assert History(tmp_path)["round"].tolist() == [1, 2]
 
 
 def test_only_new_lines_are_parsed(tmp_path, monkeypatch):
     run = make_run(tmp_path / "run", 50)
     columns, parse, parsed = History(run), history._figures, []
-    monkeypatch.setattr(history, "_figures", lambda at, line: parsed.append(at) or parse(at, line))
+    monkeypatch.setattr(history, "_figures", lambda line: parsed.append(line) or parse(line))
     append(run, metrics_line(51))
     columns.catch_up()
     columns.catch_up()
-    assert parsed == [51]
+    assert parsed == [metrics_line(51)]
 
 
 @pytest.mark.parametrize("rounds", [0, 3, 5, 8])

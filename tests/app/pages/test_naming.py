@@ -5,6 +5,7 @@ import pytest
 from pocketfed.pages.naming import run_names
 
 E, B, SPLIT, ROUNDS = "training.epochs", "training.batch_size", "data.partition", "training.rounds"
+RATE = "training.learning_rate"
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,10 @@ E, B, SPLIT, ROUNDS = "training.epochs", "training.batch_size", "data.partition"
         ({"run1": {E: "1", B: "10"}, "run2": {E: "2", B: "10"}}, ["run1 (E=1)", "run2 (E=2)"]),
         ({"E1-iid": {E: "1", SPLIT: "iid"}, "e5-shards": {E: "5", SPLIT: "shards"}}, ["E1-iid", "e5-shards"]),
         ({"epochs=1": {E: "1", B: "full"}, "E5": {E: "5", B: "10"}}, ["epochs=1 (B=full)", "E5 (B=10)"]),
+        (
+            {"rate=1.0": {RATE: "1"}, "learning_rate=1e-05": {RATE: "1e-05"}},
+            ["rate=1.0", "learning_rate=1e-05"],
+        ),
         ({"E10": {E: "1"}, "E5": {E: "5"}}, ["E10 (E=1)", "E5 (E=5)"]),
         ({"a": {E: "1", ROUNDS: "9"}, "b": {E: "5", ROUNDS: "3"}}, ["a (E=1)", "b (E=5)"]),
         ({"a": {ROUNDS: "9"}, "b": {ROUNDS: "3"}}, ["a (rounds=9)", "b (rounds=3)"]),
