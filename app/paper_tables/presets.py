@@ -62,7 +62,9 @@ class Entry:
         if self.batch_size == "full":
             step = -1 if self.epochs == 1 else -2
         else:
-            step = -2 if self.batch_size == 50 or (self.epochs, self.partition) == (1, "iid") else -3
+            step = (-2 if self.batch_size == 50 else -3) + (
+                self.problem is TWO_NN and self.partition == "iid"
+            )
         # One client's gradient is too noisy for the rates that a mean of ten allows.
         return step - (self.fraction == 0) - (self.problem is CNN and self.batch_size == "full")
 

@@ -5,6 +5,7 @@ at which a good one reaches the target, and the result is that of running every 
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from pocketfed.models.runs.observer import Observer
@@ -13,7 +14,7 @@ from pocketfed.tff_pipeline.sweeps.standings import CellResult, read_standing
 from pocketfed.tff_pipeline.sweeps.stints import Stint, Workers
 
 _FIRST_STAGE_EPOCHS = 25
-_STAGE_GROWTH = 3  # Each stint compiles its model again, so stages are few.
+_STAGE_GROWTH = 1.5  # Less would waste fewer rounds, but each stint compiles its model again.
 
 
 class SweepObserver(Observer):
@@ -54,7 +55,7 @@ def next_stints(result: CellResult, running: Collection[Trial]) -> Iterator[tupl
     if len(unfinished) > 1 and training.target_accuracy is not None and result.best.reached_in is None:
         stage = max(2, _FIRST_STAGE_EPOCHS // training.epochs, training.evaluate_every)
         while stage <= min(each.rounds for each in unfinished):
-            stage *= _STAGE_GROWTH
+            stage = math.ceil(stage * _STAGE_GROWTH)
         until = min(until, stage)
     for standing in sorted(unfinished, key=lambda each: each.rank):
         if standing.rounds < until and standing.trial not in running:
