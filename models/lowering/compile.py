@@ -21,52 +21,49 @@ from pocketfed.models.training.stateless import all_layers, refusal
 
 
 def compile_model(learner: Learner) -> bytes:
-    step, scoring = Translator(learner.step), Translator(learner.scoring)
+    step, scoring = Translator(learner.step, trains=True), Translator(learner.scoring, trains=False)
     spec, proximal = learner.spec, learner.training.proximal > 0
     with _naming_layers(learner.keras_model):
         steps, rows = training_size(learner, lambda rows: _train(step, spec, 1, rows, proximal))
         train = _train(step, spec, steps, rows, proximal)
         scores = _scores(scoring, spec, *scoring_size(lambda rows: _scores(scoring, spec, 1, rows)))
+    unlabelled = {name: value for name, value in scores.inputs.items() if name != "y"}
     return write_model(
         {
             "train": train,
-            "evaluate": _only(scores, "loss", "correct"),
-            "infer": Signature(
-                {name: scores.inputs[name] for name in ("weights", "x")},
-                {"predictions": scores.outputs["predictions"]},
+            "evaluate": Signature(
+                scores.inputs, {name: scores.outputs[name] for name in ("loss", "correct")}
             ),
+            "infer": Signature(unlabelled, {"predictions": scores.outputs["predictions"]}),
         }
     )
 
 
 def _train(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Signature:
-    per_step = {
-        "x": placeholder((steps, rows, *spec.input_shape), spec.input_dtype),
-        "y": placeholder((steps, rows, *spec.label_shape), spec.label_dtype),
+    per_step = _examples(spec, steps, rows) | {
         "mask": placeholder((steps, rows)),
         "count": placeholder((steps,)),
         "seed": placeholder((steps, 3), np.int32),
     }
-    inputs = {"weights": placeholder((spec.size,)), **per_step, "learning_rate": placeholder((1,))}
-    if proximal:
-        inputs |= {"anchor": placeholder((spec.size,)), "proximal": placeholder((1,))}
-    start = named_tensors("weight", inputs["weights"], spec)
-    fixed = named_tensors("anchor", inputs.get("anchor", inputs["weights"]), spec) | {
-        "learning_rate": reshape(inputs["learning_rate"], ()),
-        "proximal": reshape(inputs["proximal"], ()) if proximal else zeros(()),
+    start, anchors = _tensors("weight", spec), _tensors("anchor", spec)
+    rate, pull = placeholder((1,)), placeholder((1,))
+    inputs = start | per_step | {"learning_rate": rate} | (anchors | {"proximal": pull} if proximal else {})
+    # Without FedProx its term is multiplied by a known zero, and vanishes from the graph.
+    fixed = anchors | {
+        "learning_rate": reshape(rate, ()),
+        "proximal": reshape(pull, ()) if proximal else zeros(()),
     }
     columns = {name: unstack(value) for name, value in per_step.items()}
-    updates: dict[str, Value] = {}
-    losses = []
+    weights, losses = start, []
+    updates = {index: zeros(()) for index in spec.layout()}
     for number in range(steps):
-        weights = {name: add(start[name], updates[name]) for name in updates} or start
         outputs = step(fixed | weights | {name: column[number] for name, column in columns.items()})
         losses.append(outputs["loss"])
-        for name in start:
-            latest = outputs[name.replace("weight", "update")]
-            updates[name] = _accumulated(updates[name], latest) if number else latest
-    update = concatenate([reshape(tensor, [-1]) for tensor in updates.values()])
-    return _signature(inputs, {"update": update, "loss": stack(losses)})
+        updates = {index: _accumulated(sum_, outputs[f"update_{index}"]) for index, sum_ in updates.items()}
+        weights = {f"weight_{index}": add(start[f"weight_{index}"], sum_) for index, sum_ in updates.items()}
+    return _signature(
+        inputs, {f"update_{index}": updates[index] for index in updates} | {"loss": stack(losses)}
+    )
 
 
 def _accumulated(earlier: Value, latest: Value) -> Value:
@@ -77,31 +74,26 @@ def _accumulated(earlier: Value, latest: Value) -> Value:
 
 
 def _scores(scoring: Translator, spec: ModelSpec, blocks: int, rows: int) -> Signature:
-    inputs = {
-        "weights": placeholder((spec.size,)),
-        "x": placeholder((blocks * rows, *spec.input_shape), spec.input_dtype),
-        "y": placeholder((blocks * rows, *spec.label_shape), spec.label_dtype),
-    }
-    weights = named_tensors("weight", inputs["weights"], spec)
-    xs, ys = (split(inputs[name], 0, [rows] * blocks) for name in "xy")
+    weights, examples = _tensors("weight", spec), _examples(spec, blocks * rows)
+    xs, ys = (split(examples[name], 0, [rows] * blocks) for name in "xy")
     parts = [scoring(weights | {"x": x, "y": y}) for x, y in zip(xs, ys, strict=True)]
-    return _signature(inputs, {name: concatenate([part[name] for part in parts]) for name in parts[0]})
+    outputs = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _signature(weights | examples, outputs)
 
 
-def named_tensors(prefix: str, vector: Value, spec: ModelSpec) -> dict[str, Value]:
-    pieces = split(vector, 0, [spec.tensors[index].size for index in spec.layout()])
+def _tensors(prefix: str, spec: ModelSpec) -> dict[str, Value]:
+    return {f"{prefix}_{index}": placeholder(spec.tensors[index].shape) for index in spec.layout()}
+
+
+def _examples(spec: ModelSpec, *leading: int) -> dict[str, Value]:
     return {
-        f"{prefix}_{index}": reshape(piece, spec.tensors[index].shape)
-        for index, piece in zip(spec.layout(), pieces, strict=True)
+        "x": placeholder((*leading, *spec.input_shape), spec.input_dtype),
+        "y": placeholder((*leading, *spec.label_shape), spec.label_dtype),
     }
 
 
 def _signature(inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Signature:
     return Signature(inputs, dict(zip(outputs, optimised(list(outputs.values())), strict=True)))
-
-
-def _only(signature: Signature, *outputs: str) -> Signature:
-    return Signature(signature.inputs, {name: signature.outputs[name] for name in outputs})
 
 
 @contextlib.contextmanager

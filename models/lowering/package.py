@@ -8,7 +8,6 @@ import numpy as np
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import explained
 from pocketfed.models.files import write_atomically
-from pocketfed.models.lowering.compile import named_tensors
 from pocketfed.models.lowering.flatbuffer import Signature, write_model
 from pocketfed.models.lowering.ir.fusion import KERNEL_OPS, optimised
 from pocketfed.models.lowering.ir.values import Value, constant, node, placeholder, rewritten
@@ -22,15 +21,14 @@ _LEVELS = 127
 
 def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Path, *, quantize: bool) -> None:
     """Write model.tflite, which predicts for one example, and model.keras into the folder `out`."""
-    spec.check_vector(weights)
+    trained = spec.unpack(weights)
     x = placeholder((1, *spec.input_shape), spec.input_dtype)
     unused_labels = placeholder((1, *spec.label_shape), spec.label_dtype)
-    tensors = named_tensors("weight", constant(weights, np.float32), spec)
-    scores = Translator(scoring_graph(saved_keras))(tensors | {"x": x, "y": unused_labels})
+    tensors = {f"weight_{index}": constant(tensor, np.float32) for index, tensor in trained.items()}
+    scores = Translator(scoring_graph(saved_keras), trains=False)(tensors | {"x": x, "y": unused_labels})
     outputs = optimised([scores["predictions"]])
     if quantize:
         outputs = rewritten(outputs, _with_int8_weights)
-    trained = {index: tensors[f"weight_{index}"].data for index in spec.layout()}
     files = {
         "model.tflite": write_model({"serving_default": Signature({"x": x}, {"predictions": outputs[0]})}),
         "model.keras": with_weights(saved_keras, trained),

@@ -9,12 +9,13 @@ from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import refusal
 
 _MB = 2**20
-_TRAINING_BYTES = 96 * _MB  # For the activations of one step.
+_TRAINING_BYTES = 64 * _MB  # For the activations of one step.
 _WHOLE_BATCH_BYTES = 1024 * _MB  # The same, for a batch that cannot be split.
-_SCORING_BYTES = 8 * _MB  # Little enough to stay in the processor's cache.
-_MOST_TRAINING_ROWS, _FULL_BATCH_ROWS, _MOST_SCORING_ROWS = 256, 100, 500
-_MOST_STEPS, _ROWS_PER_CALL = 10, 100
-_OPS_PER_CALL = 2500  # Loading takes time and memory for each op.
+_SCORING_BYTES = 4 * _MB  # Little enough to stay in the processor's cache.
+_MOST_TRAINING_ROWS = 256
+_ROUND_NUMBERS = (1, 2, 5, 10, 20, 25, 50, 100, 250, 500)
+_MOST_STEPS, _ROWS_PER_CALL = 5, 100
+_OPS_PER_CALL = 4000  # Loading takes time and memory for each op.
 _FROZEN_BYTES = 16 * _MB  # Each copy of an op packs its frozen kernel anew.
 # A prime, so that the values which grow with the batch are known by their size.
 _PROBE_ROWS = 101
@@ -26,7 +27,7 @@ def training_size(learner: Learner, build: Callable[[int], Signature]) -> tuple[
     batch = learner.spec.batch_size
     most_rows = max(1, min(_TRAINING_BYTES // row_bytes, _MOST_TRAINING_ROWS))
     if batch == "full":
-        return 1, min(most_rows, _FULL_BATCH_ROWS)
+        return 1, _round(min(most_rows, _ROWS_PER_CALL))
     if learner.batch_norms:
         most_rows = max(1, _WHOLE_BATCH_BYTES // row_bytes)
         if batch > most_rows:
@@ -41,9 +42,14 @@ def scoring_size(build: Callable[[int], Signature]) -> tuple[int, int]:
     """The blocks in a call and the rows in a block. `build` makes a single block of so many rows."""
     copies, row_bytes = _cost(build)
     if copies < 2:  # Then only more rows can spread the cost of a call.
-        return 1, max(1, min(_TRAINING_BYTES // 2 // row_bytes, _ROWS_PER_CALL))
-    rows = max(1, min(_SCORING_BYTES // row_bytes, _MOST_SCORING_ROWS))
-    return max(1, min(_ROWS_PER_CALL // rows, copies)), rows
+        return 1, _round(min(_TRAINING_BYTES // 4 // row_bytes, _ROWS_PER_CALL))
+    rows = _round(_SCORING_BYTES // row_bytes)
+    return _round(min(_ROWS_PER_CALL // rows, copies)), rows
+
+
+def _round(most: int) -> int:
+    """Datasets tend to come in round numbers, and a call costs the same however few of its rows are used."""
+    return max(number for number in _ROUND_NUMBERS if number <= max(most, 1))
 
 
 def _cost(build: Callable[[int], Signature]) -> tuple[int, int]:

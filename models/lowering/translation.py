@@ -18,6 +18,7 @@ from pocketfed.models.lowering.rules import RULES
 from pocketfed.models.training.pure_graph import PureGraph
 
 MOST_LOOP_STEPS = 2000
+_GRADIENT_SCOPES = ("gradient_tape/", "gradients/")
 _ADVICE = {
     "Conv3D": "use Conv2D inside TimeDistributed",
     "MaxPool3D": "use MaxPooling2D inside TimeDistributed",
@@ -55,8 +56,8 @@ class _Function:
 
 
 class Translator:
-    def __init__(self, graph: PureGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: PureGraph, *, trains: bool) -> None:
+        self._graph, self._trains = graph, trains
         self._library = {function.signature.name: function for function in graph.graph_def.library.function}
         self._functions: dict[str, _Function] = {}
         self._main = _parse(
@@ -99,6 +100,8 @@ class Translator:
         if (rule := RULES.get(node.op)) is None:
             advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/models.md")
             raise UnsupportedError(f"uses the op {node.op}, which devices cannot train; {advice}")
+        # Gradients jump where activations tie or are zero, so the pass that they follow must keep both.
+        attributes = attributes | {"exact": self._trains and not node.name.startswith(_GRADIENT_SCOPES)}
         wanted = _attributes_of(rule)
         return rule(
             *inputs, **{name: attributes[name] for name in (attributes if wanted is None else wanted)}

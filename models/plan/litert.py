@@ -25,7 +25,12 @@ def load_interpreter(content: bytes, *, threads: int = 1) -> Interpreter:
     quiet = _without_notices() if _first_load.acquire(blocking=False) else contextlib.nullcontext()
     try:
         with quiet:
-            interpreter = runtime.Interpreter(model_content=content, num_threads=threads)
+            interpreter = runtime.Interpreter(
+                model_content=content,
+                num_threads=threads,
+                # The compiler's order of ops keeps memory low, and clustering would change it.
+                experimental_disable_delegate_clustering=True,
+            )
             interpreter.allocate_tensors()
     except (ValueError, RuntimeError) as error:
         raise PocketfedError(f"LiteRT cannot load the model: {' '.join(str(error).split()):.200}") from error

@@ -74,12 +74,16 @@ class ModelSpec:
 
     def unflatten(self, vector: Vector, like: Sequence[Array]) -> list[Array]:
         """A full `get_weights()` list, with the frozen tensors taken from `like`."""
-        self.check_vector(vector)
+        tensors = self.unpack(vector)
         self._check_tensors(like)
-        weights = list(like)
-        for index, place in self.layout().items():
-            weights[index] = vector[place].reshape(self.tensors[index].shape).copy()
-        return weights
+        return [tensors[index].copy() if index in tensors else frozen for index, frozen in enumerate(like)]
+
+    def unpack(self, vector: Vector) -> dict[int, Array]:
+        """Views of the tensors in `vector`, keyed like `layout`."""
+        self.check_vector(vector)
+        return {
+            index: vector[place].reshape(self.tensors[index].shape) for index, place in self.layout().items()
+        }
 
     def check_vector(self, vector: Vector) -> None:
         if vector.shape != (self.size,):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -62,30 +63,23 @@ class Runtime:
 
         `on_progress` hears how many examples are done, and may raise to stop.
         """
-        anchor = weights if anchor is None else anchor
-        self.spec.check_vector(anchor)
-        self.spec.check_vector(weights)
         x, y = self._inputs(examples.x), self._labels(examples)
         train = self._train
         if proximal and not train.takes("proximal"):
             raise PocketfedError(
                 "this plan was exported without FedProx: set training.proximal and export again"
             )
-        train.feed(weights=weights, anchor=anchor, learning_rate=learning_rate, proximal=proximal)
+        train.feed(**self._named("weight", weights), learning_rate=learning_rate)
+        if train.takes("proximal"):
+            train.feed(**self._named("anchor", weights if anchor is None else anchor), proximal=proximal)
         labels = self.spec.labels_per_example(y)
         seen, loss_sum = 0, 0.0
-        pending: Array | None = None  # The update so far of a batch that takes several calls.
+        held: list[Array] = []
         for steps in calls(
             epochs, labels, batch_size=self.spec.batch_size, steps=train.steps, rows=train.rows
         ):
             loss_sum += train.run(x, y, steps)
-            if pending is not None:
-                pending += train.update()
-            elif not steps.ends_batch[-1]:
-                pending = train.update().copy()
-            if steps.ends_batch[-1]:
-                train.apply(pending)
-                pending = None
+            held = train.apply(held, ends_batch=steps.ends_batch[-1])
             seen += int(np.count_nonzero(steps.mask))
             if on_progress is not None:
                 on_progress(seen)
@@ -108,11 +102,11 @@ class Runtime:
 
     @functools.cached_property
     def _train(self) -> "_TrainSignature":
-        return _TrainSignature(self._interpreter)
+        return _TrainSignature(self._interpreter, self.spec)
 
     def _run_in_blocks(self, signature: str, weights: Vector, **columns: Array) -> dict[str, Array]:
-        self.spec.check_vector(weights)
-        weights = np.asarray(weights, np.float32)
+        # The runners take no tensor without axes, so a single number has shape (1,).
+        tensors = {name: np.atleast_1d(tensor) for name, tensor in self._named("weight", weights).items()}
         # A runner that is kept would count as a view of the interpreter's memory, and block `train`.
         runner = self._interpreter.get_signature_runner(signature)
         try:
@@ -125,12 +119,16 @@ class Runtime:
                 used = min(rows, total - start)
                 block = slice(start, start + rows) if used == rows else start + np.arange(rows) % used
                 with _reporting_faults():
-                    outputs = runner(weights=weights, **{name: data[block] for name, data in columns.items()})
+                    outputs = runner(**tensors, **{name: data[block] for name, data in columns.items()})
                 for name, values in outputs.items():
                     results[name][start : start + used] = values[:used]
         finally:
             del runner
         return results
+
+    def _named(self, prefix: str, vector: Vector) -> dict[str, Array]:
+        tensors = self.spec.unpack(np.asarray(vector, np.float32))
+        return {f"{prefix}_{index}": tensor for index, tensor in tensors.items()}
 
     def _inputs(self, x: Array) -> Array:
         return _checked("inputs", x, self.spec.input_shape, self.spec.input_dtype, self.spec.vocabulary)
@@ -144,21 +142,20 @@ class Runtime:
 class _TrainSignature:
     """`train` is the file's first subgraph, so its tensors can be read and written where they lie."""
 
-    def __init__(self, interpreter: Interpreter) -> None:
+    def __init__(self, interpreter: Interpreter, spec: ModelSpec) -> None:
         self._interpreter = interpreter
         details = interpreter.get_input_details() + interpreter.get_output_details()
         self._views = {tensor["name"]: interpreter.tensor(tensor["index"]) for tensor in details}
-        self.update = self._views["update"]
+        self._weights = [self._views[f"weight_{index}"] for index in spec.layout()]
+        self._updates = [self._views[f"update_{index}"] for index in spec.layout()]
         self.steps, self.rows = self._views["mask"]().shape
 
     def takes(self, name: str) -> bool:
         return name in self._views
 
     def feed(self, **inputs: Array | float) -> None:
-        """Set those of `inputs` that this model has a use for."""
         for name, values in inputs.items():
-            if name in self._views:
-                self._views[name]()[...] = values
+            self._views[name]()[...] = values
 
     def run(self, x: Array, y: Array, steps: Steps) -> float:
         """Compute the update for `steps`, and return their loss summed over examples."""
@@ -166,16 +163,23 @@ class _TrainSignature:
         self.feed(y=y[steps.rows], mask=steps.mask, count=steps.count, seed=steps.seed)
         with _reporting_faults():
             self._interpreter.invoke()
-        return float(self._views["loss"]() @ steps.batch_examples)
+        return float(sum(map(operator.mul, self._views["loss"]().tolist(), steps.batch_examples.tolist())))
 
-    def apply(self, update: Array | None) -> None:
-        """Add `update` to the weights, or else the last one computed."""
-        weights = self._views["weights"]
+    def apply(self, held: list[Array], *, ends_batch: bool) -> list[Array]:
+        """Add the update to those `held` from the batch's earlier parts, and at its end to the weights."""
+        updates = [view() for view in self._updates]
         with np.errstate(over="ignore", invalid="ignore"):  # Callers look for divergence in the result.
-            np.add(weights(), self.update() if update is None else update, out=weights())
+            if held:
+                updates = [np.add(a, b, out=a) for a, b in zip(held, updates, strict=True)]
+            if not ends_batch:
+                return held or [update.copy() for update in updates]
+            for view, update in zip(self._weights, updates, strict=True):
+                weight = view()
+                weight += update
+        return []
 
     def weights(self) -> Vector:
-        return np.array(self._views["weights"]())
+        return np.concatenate([view().ravel() for view in self._weights])
 
 
 def _checked(what: str, values: Array, shape: tuple[int, ...], dtype: str, limit: int | None) -> Array:

@@ -74,7 +74,12 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
     dtype = {"f": np.float32, "b": bool}.get(np.dtype(dtype).kind, np.int32)
     if x.is_constant:
         return constant(x.data.astype(dtype))
-    return x if x.dtype == dtype else node("CAST", [x], x.shape, dtype)
+    if x.dtype == dtype:
+        return x
+    if x.op == "SLICE" and x.inputs[0].op in ("input", "RESHAPE"):
+        # Each CAST interrupts XNNPACK, so cast the labels of all steps in one go.
+        return node("SLICE", [cast(x.inputs[0], dtype), *x.inputs[1:]], x.shape)
+    return node("CAST", [x], x.shape, dtype)
 
 
 def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:

@@ -4,17 +4,15 @@ XNNPACK takes CONV_2D only with a constant kernel, and the runtime's own is six 
 that is being trained is multiplied by its input's patches, a few images at a time to stay in the cache.
 """
 
-import math
-
 import numpy as np
 
 from pocketfed.models.lowering.ir.arithmetic import multiply, sum_over, total
 from pocketfed.models.lowering.ir.products import expand_outer, matmul
-from pocketfed.models.lowering.ir.shaping import concatenate, cut, pad_axis, reshape, reverse, transpose
+from pocketfed.models.lowering.ir.shaping import concatenate, in_runs, pad_axis, reshape, reverse, transpose
 from pocketfed.models.lowering.ir.values import Value, node, zeros
 from pocketfed.models.lowering.ir.windows import Window, add_up, look_up
 
-_PATCH_ELEMENTS = 2**21
+_PATCH_ELEMENTS = 2**19
 SAME, VALID = 0, 1  # The schema's Padding.
 
 
@@ -90,9 +88,7 @@ def _patches(x: Value, window: Window) -> Value:
 
 def _parts(x: Value, window: Window, channels: int) -> list[Value]:
     """`x` cut into runs of images whose patches, of so many channels, are small enough."""
-    images = x.shape[0]
-    size = math.ceil(images / math.ceil(images * window.table.size * channels / _PATCH_ELEMENTS))
-    return [cut(x, 0, start, min(size, images - start)) for start in range(0, images, size)]
+    return in_runs(x, _PATCH_ELEMENTS // (window.table.size * channels))
 
 
 def _flipped(kernel: Value) -> Value:

@@ -6,17 +6,30 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pocketfed.models.lowering.ir.arithmetic import binary, elementwise, multiply, sum_over, total
-from pocketfed.models.lowering.ir.products import expand_outer, outer
+from pocketfed.models.lowering.ir.products import expand_outer, matmul, outer
 from pocketfed.models.lowering.ir.shaping import concatenate, reshape, resized, split, transpose
 from pocketfed.models.lowering.ir.values import Value, in_order, indices, node, rewritten, zeros
 
 _MOST_PACKED = 2**20
+_LOOP_USES = 12
 KERNEL_OPS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}  # And the axis of their filters.
 
 
 def optimised(outputs: Sequence[Value]) -> list[Value]:
     outputs = _pack_constants(_share_right_operands(_join_sums(outputs)))
-    return rewritten(rewritten(outputs, _fold_into_kernel), _finish)
+    return rewritten(rewritten(_transpose_once(outputs), _fold_into_kernel), _finish)
+
+
+def _transpose_once(outputs: Sequence[Value]) -> list[Value]:
+    """A loop that multiplies by a weight's transpose packs it faster if it is transposed beforehand."""
+    flipped = [value for value in in_order(outputs) if value.rank == 2 and value.options.get("adjY")]
+    uses = Counter(value.inputs[1] for value in flipped)
+    looped = {value for value in flipped if uses[value.inputs[1]] >= _LOOP_USES}
+
+    def unflip(old: Value, new: Mapping[Value, Value]) -> Value | None:
+        return matmul(new[old.inputs[0]], transpose(new[old.inputs[1]])) if old in looped else None
+
+    return rewritten(outputs, unflip)
 
 
 def _pack_constants(outputs: Sequence[Value]) -> list[Value]:

@@ -21,6 +21,8 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
         return x
     if x.is_constant:
         return constant(x.data.reshape(shape))
+    if x.rank > len(shape) > 1 and shape[0] == x.shape[0] and (start := _cut_from(x, 0)) is not None:
+        return cut(reshape(x.inputs[0], (-1, *shape[1:])), 0, start, shape[0])  # So that neighbours rejoin.
     return node("RESHAPE", [x, indices(shape or [1])], shape)
 
 
@@ -80,6 +82,13 @@ def cut(x: Value, axis: int, start: int, length: int) -> Value:
 def split(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
     starts = itertools.accumulate(lengths, initial=0)
     return [cut(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def in_runs(x: Value, most: int) -> list[Value]:
+    """`x` cut along its first axis into even runs of at most so many rows, but at least one."""
+    rows = x.shape[0]
+    size = math.ceil(rows / math.ceil(rows / max(most, 1)))
+    return [cut(x, 0, start, min(size, rows - start)) for start in range(0, rows, size)]
 
 
 def concatenate(values: Sequence[Value], axis: int = 0) -> Value:

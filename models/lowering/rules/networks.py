@@ -1,11 +1,12 @@
 """Convolution, pooling and normalisation, with their gradients."""
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from pocketfed.models.lowering.ir import convolution
+from pocketfed.models.lowering.ir import convolution, winograd
 from pocketfed.models.lowering.ir.arithmetic import (
     add,
     mean_over,
@@ -32,16 +33,25 @@ def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, A
     return Window.of(image, kernel, **{name: attributes[name] for name in names if name in attributes})
 
 
-def _convolution_rules(name: str, forward: Any, to_input: Any, to_kernel: Any) -> dict[str, Any]:
-    return {
-        name: lambda x, kernel, **attributes: forward(x, kernel, _window(x.shape, kernel.shape, attributes)),
-        f"{name}BackpropInput": lambda shape, kernel, grad, **attributes: to_input(
-            grad, kernel, _window(shape.ints(), kernel.shape, attributes)
-        ),
-        f"{name}BackpropFilter": lambda x, shape, grad, **attributes: to_kernel(
-            x, grad, _window(x.shape, shape.ints(), attributes)
-        ),
-    }
+def _method(window: Window, kernel: Sequence[int], attributes: dict[str, Any]) -> ModuleType:
+    return winograd if not attributes["exact"] and winograd.pays(window, *kernel[2:]) else convolution
+
+
+def _convolve(x: Value, kernel: Value, **attributes: Any) -> Any:
+    window = _window(x.shape, kernel.shape, attributes)
+    method = convolution if kernel.is_constant else _method(window, kernel.shape, attributes)
+    return method.convolve(x, kernel, window)
+
+
+def _input_gradient(shape: Value, kernel: Value, grad: Value, **attributes: Any) -> Any:
+    window = _window(shape.ints(), kernel.shape, attributes)
+    method = convolution if kernel.is_constant else _method(window, kernel.shape, attributes)
+    return method.input_gradient(grad, kernel, window)
+
+
+def _kernel_gradient(x: Value, shape: Value, grad: Value, **attributes: Any) -> Any:
+    window = _window(x.shape, shape.ints(), attributes)
+    return _method(window, shape.ints(), attributes).kernel_gradient(x, grad, window)
 
 
 def _pooling_window(image: Sequence[int], attributes: dict[str, Any]) -> Window:
@@ -147,20 +157,23 @@ def _batch_norm_grad(
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **_convolution_rules(
-        "Conv2D", convolution.convolve, convolution.input_gradient, convolution.kernel_gradient
-    ),
-    **_convolution_rules(
-        "DepthwiseConv2dNative",
-        convolution.convolve_depthwise,
-        convolution.depthwise_input_gradient,
-        convolution.depthwise_kernel_gradient,
-    ),
     "AvgPool": lambda x, **attributes: _pool("AVERAGE_POOL_2D", x, attributes),
     "AvgPoolGrad": _average_pool_grad,
     "BatchToSpaceND": _batch_to_space,
     "BiasAdd": lambda x, bias, *, data_format: add(x, _per_channel(bias, x, data_format)),
     "BiasAddGrad": lambda grad, *, data_format: sum_over(grad, _other_axes(grad, data_format)),
+    "Conv2D": _convolve,
+    "Conv2DBackpropFilter": _kernel_gradient,
+    "Conv2DBackpropInput": _input_gradient,
+    "DepthwiseConv2dNative": lambda x, kernel, **attributes: convolution.convolve_depthwise(
+        x, kernel, _window(x.shape, kernel.shape, attributes)
+    ),
+    "DepthwiseConv2dNativeBackpropFilter": lambda x, shape, grad, **attributes: (
+        convolution.depthwise_kernel_gradient(x, grad, _window(x.shape, shape.ints(), attributes))
+    ),
+    "DepthwiseConv2dNativeBackpropInput": lambda shape, kernel, grad, **attributes: (
+        convolution.depthwise_input_gradient(grad, kernel, _window(shape.ints(), kernel.shape, attributes))
+    ),
     "FusedBatchNormGradV3": _batch_norm_grad,
     "FusedBatchNormV3": _batch_norm,
     "MaxPool": lambda x, **attributes: _pool("MAX_POOL_2D", x, attributes),

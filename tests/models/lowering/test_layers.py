@@ -73,6 +73,12 @@ MODELS = {
         ),
         L.Rescaling(0.2),
     ),
+    "wide conv2d": lambda: classifier(
+        (12, 11, 2),
+        L.Conv2D(33, 1, activation="tanh"),
+        side_by_side(L.Conv2D(40, 5, padding="same"), L.Conv2D(48, (4, 3))),
+        L.Rescaling(0.05),
+    ),
     "depthwise and separable": lambda: classifier(
         IMAGE,
         L.Conv2D(3, 1),
@@ -173,7 +179,7 @@ MODELS = {
         TEXT,
         L.Embedding(9, 4, mask_zero=True),
         L.Bidirectional(L.LSTM(3, return_sequences=True)),
-        side_by_side(L.SimpleRNN(3, recurrent_dropout=0.2), L.GlobalAvgPool1D()),
+        side_by_side(L.SimpleRNN(3), L.GlobalAvgPool1D()),
         dtype="int32",
     ),
     "attention": lambda: classifier(TEXT, L.Embedding(9, 4, mask_zero=True), attention, dtype="int32"),

@@ -1,0 +1,20 @@
+"""The part that all contenders share. Each runs in a process of its own, and trains an epoch when told to."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+LEARNING_RATE = 0.01
+
+
+def serve(epoch: Callable[[], float]) -> None:
+    """`epoch` trains from the initial weights, reads the new ones out, and returns the mean loss."""
+    for _ in sys.stdin:
+        wall, cpu = time.perf_counter(), time.process_time()
+        loss = epoch()
+        times = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+        # Unlike getrusage, this does not count the parent's memory from before the exec.
+        peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+        print(json.dumps(times | {"loss": loss, "megabytes": int(peak.split()[1]) * 1024 / 1e6}), flush=True)

@@ -1,0 +1,108 @@
+"""The same models in eager PyTorch, from the same weights, with images channels-last as oneDNN prefers."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from timing import LEARNING_RATE, serve
+from torch import nn
+
+
+class Rows(nn.Module):
+    def forward(self, x):
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class Characters(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(258, 8)
+        self.lstm = nn.LSTM(8, 256, num_layers=2, batch_first=True)
+        self.logits = nn.Linear(256, 258)
+        for layer in range(2):  # Keras's cell has one bias, not two.
+            getattr(self.lstm, f"bias_hh_l{layer}").requires_grad_(False).zero_()
+
+    def forward(self, x):
+        return self.logits(self.lstm(self.embedding(x))[0])
+
+
+def same(layer, extra):
+    """TensorFlow's SAME padding puts an odd pixel at the end."""
+    return nn.Sequential(nn.ZeroPad2d((0, extra, 0, extra)), layer)
+
+
+def normalised(convolution, channels):
+    return nn.Sequential(convolution, nn.BatchNorm2d(channels, eps=1e-3, momentum=0.01))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, filters):
+        super().__init__()
+        shrinks = inputs != filters
+        first = same(nn.Conv2d(inputs, filters, 3, 2), 1) if shrinks else nn.Conv2d(inputs, filters, 3, 1, 1)
+        self.first = nn.Sequential(normalised(first, filters), nn.ReLU(True))
+        self.second = nn.Conv2d(filters, filters, 3, 1, 1)
+        self.shortcut = nn.Conv2d(inputs, filters, 1, 2) if shrinks else nn.Identity()
+        self.norm = nn.BatchNorm2d(filters, eps=1e-3, momentum=0.01)
+
+    def forward(self, x):
+        return torch.relu(self.shortcut(x) + self.norm(self.second(self.first(x))))
+
+
+def dense(*sizes):
+    layers = [
+        each for pair in zip(sizes, sizes[1:], strict=False) for each in (nn.Linear(*pair), nn.ReLU(True))
+    ]  # noqa: RUF007
+    return [Rows(), *layers[:-1]]
+
+
+def pooled(inputs, filters, size):
+    return [nn.Conv2d(inputs, filters, 5, padding=2), nn.ReLU(True), nn.MaxPool2d(size, 2, ceil_mode=True)]
+
+
+MODELS = {
+    "2nn": lambda: nn.Sequential(*dense(784, 200, 200, 10)),
+    "cnn": lambda: nn.Sequential(*pooled(1, 32, 2), *pooled(32, 64, 2), *dense(3136, 512, 10)),
+    "cifar-cnn": lambda: nn.Sequential(*pooled(3, 64, 3), *pooled(64, 64, 3), *dense(2304, 384, 192, 10)),
+    "char-lstm": Characters,
+    "resnet-8": lambda: nn.Sequential(
+        normalised(nn.Conv2d(3, 16, 3, padding=1), 16),
+        nn.ReLU(True),
+        *(Residual(16, 16), Residual(16, 32), Residual(32, 64)),
+        nn.AdaptiveAvgPool2d(1),
+        *dense(64, 10),
+    ),
+}
+
+torch.set_num_threads(1)
+folder, batch, name = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+model = MODELS[name]().to(memory_format=torch.channels_last)
+parameters = [(key, each) for key, each in model.named_parameters() if each.requires_grad]
+with torch.no_grad():
+    for (key, parameter), array in zip(parameters, np.load(folder / "trainable.npz").values(), strict=True):
+        axes = {4: (3, 2, 0, 1), 2: (0, 1) if "embedding" in key else (1, 0), 1: (0,)}[array.ndim]
+        parameter.copy_(torch.from_numpy(array.transpose(axes)))
+initial = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+optimizer = torch.optim.SGD([each for _, each in parameters], LEARNING_RATE)
+data = {key: torch.from_numpy(array) for key, array in np.load(folder / "data.npz").items()}
+labels = data["y"].long()
+
+
+def epoch():
+    model.load_state_dict(initial)
+    losses = []
+    for rows in data["order"].reshape(-1, batch):
+        x = data["x"][rows]
+        logits = model(x.permute(0, 3, 1, 2) if x.ndim == 4 else x)
+        loss = nn.functional.cross_entropy(logits.flatten(0, -2), labels[rows].flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    for tensor in model.state_dict().values():
+        tensor.numpy().copy(order="K")
+    return float(np.mean(losses))
+
+
+serve(epoch)
