@@ -1,6 +1,6 @@
 """Federated learning that reaches real devices.
 
-Each command of `pocketfed` is a function here. They load on first use, so a device imports no more than it needs.
+Each command of `pocketfed` is a function here. They load on first use, so a device imports little.
 """
 
 import importlib
@@ -17,17 +17,27 @@ if TYPE_CHECKING:
     from pocketfed.operations.demo import demo as demo
     from pocketfed.operations.device import device as device
     from pocketfed.operations.export import export as export
+    from pocketfed.operations.init import init as init
     from pocketfed.operations.learning_process import learning_process as learning_process
     from pocketfed.operations.logins import add_devices as add_devices
     from pocketfed.operations.logins import init_broker as init_broker
     from pocketfed.operations.logins import revoke as revoke
+    from pocketfed.operations.package import package as package
+    from pocketfed.operations.paper import paper as paper
+    from pocketfed.operations.predict import predict as predict
     from pocketfed.operations.rehearse import rehearse as rehearse
+    from pocketfed.operations.report import report as report
     from pocketfed.operations.serve import serve as serve
     from pocketfed.operations.simulate import simulate as simulate
     from pocketfed.operations.split import split as split
     from pocketfed.operations.status import status as status
+    from pocketfed.operations.sweep import sweep as sweep
+    from pocketfed.tff_pipeline.sweeps.race import SweepObserver as SweepObserver
 
-_OPERATIONS = "demo device export learning_process rehearse serve simulate split status"
+_OPERATIONS = (
+    "demo device export init learning_process package paper predict rehearse report serve simulate split "
+    "status sweep"
+)
 _HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
     **dict.fromkeys(("add_devices", "init_broker", "revoke"), "operations.logins"),
     "DivergedError": "models.errors",
@@ -37,6 +47,7 @@ _HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
     "Run": "models.runs.folder",
     "RoundMetrics": "models.runs.metrics",
     "Observer": "models.runs.observer",
+    "SweepObserver": "tff_pipeline.sweeps.race",
 }
 
 if not TYPE_CHECKING:  # Hidden, so that type checkers still catch a mistyped name.

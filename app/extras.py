@@ -10,7 +10,7 @@ from pocketfed.models.errors import PocketfedError
 Extra = Literal["server", "workstation", "images", "cluster", "privacy"]
 
 _MODULES: dict[Extra, tuple[str, ...]] = {
-    "server": ("amqtt", "cryptography", "matplotlib"),
+    "server": ("amqtt", "cryptography", "jinja2", "matplotlib"),
     "workstation": ("tensorflow", "tensorflow_federated"),
     "images": ("PIL",),
     "cluster": ("distributed",),

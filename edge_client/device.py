@@ -85,7 +85,7 @@ class Device(Machine):
             self._first_beacon = beacon, now
         elif self._latest is None and now - self._first_beacon[1] > _UNANSWERED_SECONDS:
             raise PocketfedError(
-                f"a coordinator is serving, but none of its replies arrive on {self._down}; check the broker's ACL"
+                f"no reply from the coordinator arrives on {self._down}; check the broker's ACL"
             )
         self._report(now)
 

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.brokers import MOSQUITTO, Mosquitto
+from tests.support.fleets import Commands
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,3 +28,21 @@ def private_home(tmp_path_factory):
         for variable in "XDG_STATE_HOME", "XDG_CACHE_HOME":
             patch.setenv(variable, str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture
+def needs_mosquitto():
+    if MOSQUITTO is None:
+        pytest.skip("needs Mosquitto: sudo apt-get install mosquitto")
+
+
+@pytest.fixture
+def mosquitto(needs_mosquitto, tmp_path):
+    with Mosquitto.open_to_all(tmp_path) as broker:
+        yield broker
+
+
+@pytest.fixture
+def commands(tmp_path):
+    with Commands(tmp_path) as runner:
+        yield runner

@@ -32,7 +32,7 @@ def _examples(dataset: tf.data.Dataset) -> Examples | None:
     )
     if not fits or not all(isinstance(spec[key], tf.TensorSpec) for key in keys):
         raise PocketfedError(
-            "each element of a client's dataset must be one example, as a pair of tensors (x, y) or a mapping "
+            "each element of a dataset must be one example, as a pair of tensors (x, y) or a mapping "
             f"with those keys, not {spec!r:.200}; ClientData.preprocess can make it so"
         )
     batches = list(dataset.batch(_ROWS_AT_ONCE).as_numpy_iterator())

@@ -5,6 +5,7 @@ outlives Python. Here TFF only compiles: a round becomes the TensorFlow graphs o
 those are called directly.
 """
 
+import atexit
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -143,6 +144,10 @@ class _Direct(tff.framework.SyncContext):
 
     def invoke(self, computation: tff.Computation, argument: Any) -> Any:
         return unflatten(iter(self._run(argument)), computation.type_signature.result)
+
+
+# TFF's default context fails noisily if it is still there when Python tears its modules down.
+atexit.register(tff.framework.set_default_context, _Direct(lambda _: []))
 
 
 def _tensor(value: Any, dtype: tf.DType) -> tf.Tensor:

@@ -14,6 +14,10 @@ def add_experiment(parser: argparse.ArgumentParser, *, out: str, out_help: str) 
         "experiment", metavar="EXPERIMENT", type=Path, help="an experiment file, or its folder"
     )
     parser.add_argument("--out", metavar=out, type=Path, required=True, help=out_help)
+    add_changes(parser)
+
+
+def add_changes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",
@@ -24,13 +28,17 @@ def add_experiment(parser: argparse.ArgumentParser, *, out: str, out_help: str) 
 
 
 def chosen_experiment(arguments: argparse.Namespace) -> Experiment:
+    return read_experiment(arguments.experiment).changed(chosen_changes(arguments))
+
+
+def chosen_changes(arguments: argparse.Namespace) -> dict[str, Any]:
     changes = {}
     for assignment in arguments.set:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise PocketfedError(f"--set takes KEY=VALUE, not {assignment!r:.60}")
         changes[key.strip()] = setting_value(value)
-    return read_experiment(arguments.experiment).changed(changes)
+    return changes
 
 
 def setting_value(text: str) -> Any:
@@ -47,6 +55,17 @@ def add_access(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--join", metavar="FILE", type=Path, help="a join file from `pocketfed broker`")
     parser.add_argument("--fleet", metavar="NAME", help="which of the broker's fleets (default: default)")
+
+
+def add_page(parser: argparse.ArgumentParser) -> None:
+    page = parser.add_mutually_exclusive_group()
+    page.add_argument(
+        "--page",
+        metavar="HOST:PORT",
+        default="127.0.0.1:0",
+        help="the live page (default: a free loopback port)",
+    )
+    page.add_argument("--no-page", dest="page", action="store_const", const=None, help="serve no live page")
 
 
 def count(text: str) -> int:

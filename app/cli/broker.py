@@ -54,9 +54,7 @@ def _add(arguments: argparse.Namespace) -> None:
     logins = add_devices(arguments.folder, *arguments.ids, fleet=arguments.fleet)
     for device, file in logins.devices.items():
         print(f"{device}: {file}")
-    print(
-        "A join file holds a password. Copy it to its device and run: pocketfed device --join FILE --data PATH"
-    )
+    print("A join file holds a password. On its device, run: pocketfed device --join FILE --data PATH")
     _say_whether_reloaded(logins)
 
 

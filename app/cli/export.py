@@ -15,14 +15,13 @@ def run(arguments: argparse.Namespace) -> None:
     experiment = chosen_experiment(arguments)
     with showing_progress() as progress:
         manifest = export(experiment, arguments.out, observer=progress)
-    model, scale = manifest.model, manifest.scale
-    print(
-        f"{arguments.out}: {model.size:,} weights in each round; a graph of {size(manifest.model_graph.size)}, once"
-    )
-    print("Besides the model and the settings, the plan tells every device:")
-    sizes = f"The median and the largest client's example count ({scale.typical_client:,.0f}, {scale.largest_client:,.0f})"
+    weights, graph, scale = manifest.model.size, size(manifest.model_graph.size), manifest.scale
+    print(f"{arguments.out}: {weights:,} weights travel in each round, and a graph of {graph} once")
+    print("Besides the model and the settings, the plan tells every device these facts about your data:")
+    counts = f"{scale.typical_client:,.0f} and {scale.largest_client:,.0f}"
     for fact in (
         *manifest.schema.disclosures(),
-        f"{sizes}, the size of one trial update, and a hash of the data.",
+        f"The median and the largest client's number of examples ({counts}).",
+        "The size of one trial update, and a hash of all the data.",
     ):
         print(f"  - {fact}")

@@ -5,7 +5,7 @@ Run it again with the same --out to resume, or to add rounds.
 
 import argparse
 
-from pocketfed.cli.arguments import add_experiment, chosen_experiment, count
+from pocketfed.cli.arguments import add_experiment, add_page, chosen_experiment, count
 from pocketfed.cli.progress import print_outcome, showing_progress
 from pocketfed.operations.rehearse import rehearse
 
@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--broker", metavar="URL", help="a broker to use (default: an embedded one on loopback)"
     )
     parser.add_argument("--processes", metavar="N", type=count, help="for the devices (default: one a core)")
+    add_page(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -26,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.out,
             broker=arguments.broker,
             processes=arguments.processes,
+            page=arguments.page,
             observer=progress,
         )
     print_outcome(result)

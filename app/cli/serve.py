@@ -6,7 +6,7 @@ Run it again with the same --out to resume after any interruption, or with more 
 import argparse
 from pathlib import Path
 
-from pocketfed.cli.arguments import add_access, count
+from pocketfed.cli.arguments import add_access, add_page, count
 from pocketfed.cli.progress import print_outcome, showing_progress
 from pocketfed.operations.serve import serve
 
@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--rounds", metavar="N", type=count, help="in place of the plan's number of rounds")
     parser.add_argument("--min-devices", metavar="N", type=count, help="start once so many have joined")
+    add_page(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -33,6 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
             test_data=arguments.test_data,
             rounds=arguments.rounds,
             min_devices=arguments.min_devices,
+            page=arguments.page,
             observer=progress,
         )
     print_outcome(result)

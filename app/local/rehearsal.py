@@ -17,6 +17,7 @@ from pocketfed.models.plan.pool import usable_cores
 from pocketfed.models.runs.folder import RunRecord
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import open_run
+from pocketfed.watching import watched
 
 _MOST_DEVICES_IN_A_PROCESS = 500  # Each takes a file descriptor, of which many systems allow 1,024.
 
@@ -29,6 +30,7 @@ def run_rehearsal(
     observer: Observer,
     *,
     processes: int | None = None,
+    page: str | None = None,
 ) -> None:
     """Without `access` to a broker, an embedded one is started."""
     manifest, clients = plan.manifest, len(federation.sizes)
@@ -39,6 +41,7 @@ def run_rehearsal(
     hosts = min(clients, processes or max(usable_cores(), math.ceil(clients / _MOST_DEVICES_IN_A_PROCESS)))
     test = federation.test(manifest.model)
     with contextlib.ExitStack() as stack:
+        greeting = stack.enter_context(watched(out, page))
         run = stack.enter_context(open_run(out, plan, RunRecord.of("fleet", test, federation.label_mix())))
         if run.checkpoint.completes(run.plan.manifest.settings.training):
             observer.begin(run.plan.manifest, run.checkpoint.rounds_done)
@@ -61,4 +64,12 @@ def run_rehearsal(
             for child in children:
                 child.check()
 
-        coordinate(run, access, test=test, observer=observer, rehearsal=clients, on_tick=check_children)
+        coordinate(
+            run,
+            access,
+            test=test,
+            observer=observer,
+            rehearsal=clients,
+            on_tick=check_children,
+            greeting=greeting,
+        )

@@ -12,7 +12,7 @@ from pocketfed.models.names import checked_name
 
 @dataclass(frozen=True)
 class Logins:
-    """Paths of Mosquitto's `config` and of join files. `reloaded` says whether a running Mosquitto was told."""
+    """Mosquitto's `config`, the join files, and whether a running Mosquitto `reloaded` its logins."""
 
     config: Path
     coordinator: Path

@@ -17,12 +17,14 @@ def rehearse(
     *,
     broker: str | None = None,
     processes: int | None = None,
+    page: str | None = None,
     observer: Observer | None = None,
 ) -> Run:
     """Run an experiment as a real fleet on this machine, or resume the run in `out`.
 
     Every client is a device with its own connection; they are spread over `processes`, by default one for
-    each core. Without a `broker` URL, an embedded broker is started on a free loopback port.
+    each core. Without a `broker` URL, an embedded broker is started on a free loopback port. A live page
+    is served on the address `page`, such as "127.0.0.1:8080".
     """
     observer = observer or Observer()
     if broker is None:
@@ -31,5 +33,7 @@ def rehearse(
     setup = prepare(experiment, observer)
     from pocketfed.tff_pipeline.export import make_plan
 
-    run_rehearsal(make_plan(setup), setup.federation, Path(out), access, observer, processes=processes)
+    run_rehearsal(
+        make_plan(setup), setup.federation, Path(out), access, observer, processes=processes, page=page
+    )
     return Run(out)

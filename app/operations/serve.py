@@ -9,6 +9,7 @@ from pocketfed.models.plan.folder import read_plan
 from pocketfed.models.runs.folder import Run, RunRecord
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import open_run
+from pocketfed.watching import watched
 
 
 def serve(
@@ -21,16 +22,21 @@ def serve(
     test_data: str | Path | None = None,
     rounds: int | None = None,
     min_devices: int | None = None,
+    page: str | None = None,
     observer: Observer | None = None,
 ) -> Run:
     """Coordinate a fleet until the plan's rounds are done, or resume the run in `out`.
 
-    Give a `broker` URL or a `join` file. `rounds` and `min_devices` replace the plan's own.
+    Give a `broker` URL or a `join` file. `rounds` and `min_devices` replace the plan's own. A live page
+    is served on the address `page`, such as "127.0.0.1:8080".
     """
     access = resolve_access(broker=broker, join=join, fleet=fleet)
     loaded = read_plan(Path(plan)).amended(rounds=rounds, min_devices=min_devices)
     manifest = loaded.manifest
     test = None if test_data is None else read_test(Path(test_data), manifest.schema, manifest.model)
-    with open_run(Path(out), loaded, RunRecord.of("fleet", test)) as run:
-        coordinate(run, access, test=test, observer=observer or Observer())
+    with (
+        watched(Path(out), page) as greeting,
+        open_run(Path(out), loaded, RunRecord.of("fleet", test)) as run,
+    ):
+        coordinate(run, access, test=test, observer=observer or Observer(), greeting=greeting)
     return Run(out)

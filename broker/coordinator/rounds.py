@@ -45,11 +45,13 @@ class Rounds:
     ) -> None:
         self.checkpoint = checkpoint
         self.activity = "starting"
+        self.greeting: str | None = None
         self._manifest, self._settings = manifest, manifest.settings
         self._services, self._patience, self._rehearsal = services, patience, rehearsal
 
     def script(self, board: Switchboard) -> Script[None]:
         self._board = board
+        board.notices.extend(filter(None, [self.greeting]))
         self._model = self._publish(self.checkpoint.weights)
         yield from self._gather()
         while not self.checkpoint.completes(self._settings.training):

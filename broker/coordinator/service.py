@@ -31,7 +31,7 @@ _STATUS_SECONDS = 1.0
 def assemble(
     plan: Plan, checkpoint: Checkpoint, services: Services, *, fleet: str, started: int, rehearsal: int | None
 ) -> tuple[Switchboard, Rounds]:
-    """A `rehearsal` is of so many devices, which take turns on this machine and have the fleet to themselves."""
+    """A `rehearsal` is of so many devices, which take turns on this machine and are all the fleet has."""
     settings = plan.manifest.settings.fleet
     timing = Timing(settings.heartbeat)
     patience = Patience(timing, settings.deadline, stalls=not rehearsal)
@@ -56,8 +56,9 @@ def coordinate(
     observer: Observer,
     rehearsal: int | None = None,
     on_tick: Callable[[], None] = lambda: None,
+    greeting: str | None = None,
 ) -> None:
-    """Serve the fleet until the run is complete."""
+    """Serve the fleet until the run is complete. The `greeting` is logged once the fleet is ours."""
     plan, manifest = run.plan, run.plan.manifest
 
     def commit(checkpoint: Checkpoint) -> None:
@@ -79,6 +80,7 @@ def coordinate(
             started=int(time.time() * 1000),
             rehearsal=rehearsal,
         )
+        rounds.greeting = greeting
         reporter = _Reporter(
             run.path,
             lambda: snapshot(

@@ -86,7 +86,8 @@ def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, s
     if status.problem is not None:
         return "rejected", _PROBLEMS[status.problem]
     if not member.online:
-        return "offline", "it left" if status.leaving else "its heartbeats stopped"
+        rejected = "" if member.rejection is None else f"; its last update was rejected: {member.rejection}"
+        return "offline", ("it left" if status.leaving else "its heartbeats stopped") + rejected
     if status.resting:
         return "resting", "its owner does not allow training now"
     if device not in board.roster.ready:

@@ -63,7 +63,7 @@ class Uploads:
                 yield device, want
 
     def _make_room(self, size: int, now: float) -> bool:
-        """A silent device gives up its slot, but only to one that is waiting. Its next offer queues it again."""
+        """A silent device loses its slot, but only to one that waits. Its next offer queues it again."""
         while len(self._slots) >= min(MAX_AT_ONCE, max(2, MAX_BYTES // size)):
             device, slot = min(self._slots.items(), key=lambda item: (item[1].wanted, item[1].moved_at))
             if slot.wanted and now - slot.moved_at < self._timing.absence:

@@ -21,7 +21,7 @@ class Publication:
 
 @dataclass(frozen=True)
 class Job:
-    """Slow work. `run` is called off the network thread, and then `done` on it with the result and the time."""
+    """`run` is called off the network thread, and then `done` on it, with the result and the time."""
 
     run: Callable[[], Any]
     done: Callable[[Any, float], None]

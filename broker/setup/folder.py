@@ -1,4 +1,4 @@
-"""A broker's folder: its Mosquitto files, all made from one list of logins, and a join file for each login."""
+"""A broker's folder: Mosquitto's files, all made from one list of logins, and their join files."""
 
 import contextlib
 import dataclasses

@@ -57,7 +57,7 @@ def parse_url(url: str) -> Endpoint:
         ) from None
     if parts.password is not None:
         raise PocketfedError(
-            f"a password in the broker's URL is visible to others; put it in {PASSWORD_VARIABLE} or a join file"
+            f"others can see a password in a URL; put it in {PASSWORD_VARIABLE} or a join file"
         )
     if (
         parts.scheme not in ("", "mqtt", "mqtts")

@@ -66,7 +66,8 @@ def objection(found: Measure, scale: Scale) -> str | None:
         ("statistics", found.statistics_size, scale.statistics_size),
     ):
         if usual > 0 and size > margin * usual:
-            return f"changes the {name} {size / usual:,.0f} times more than usual, over the bound of {margin:.3g}"
+            excess = f"{size / usual:,.0f} times more than usual"
+            return f"changes the {name} {excess}, over the bound of {margin:.3g}"
     return None
 
 

@@ -1,0 +1,122 @@
+"""The coordinator's and the devices' state machines on a simulated network with a simulated clock."""
+
+import heapq
+import itertools
+import random
+
+from paho.mqtt.client import topic_matches_sub
+
+from pocketfed.broker.coordinator.rounds import Services
+from pocketfed.broker.coordinator.service import assemble
+from pocketfed.broker.coordinator.status import snapshot
+from pocketfed.broker.protocol.topics import Topics
+from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.plans import PlanCache
+from pocketfed.edge_client.worker import LocalWorker
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.server_step import ServerStep
+from pocketfed.models.runs.checkpoint import Checkpoint
+from pocketfed.models.runs.device_state import DeviceState
+
+_TICK = 0.05
+
+
+class Network:
+    """`tamper(machine, publication)` may return another payload, or None to lose the message."""
+
+    def __init__(self, folder, *, seed=0, drop=0.0, duplicate=0.0, jitter=0.0):
+        self.now, self.machines, self.faults, self.traffic = 0.0, [], {}, []
+        self.tamper = lambda machine, publication: publication.payload
+        self._random, self._drop, self._duplicate, self._jitter = random.Random(seed), drop, duplicate, jitter
+        self._events, self._order, self._retained = [], itertools.count(), {}
+        self._plans = PlanCache(DeviceState(folder), keeps_models=False)
+        self._at(0.0, self._tick)
+
+    def coordinator(self, plan, checkpoint=None, *, fleet="default"):
+        commits = []
+        services = Services(
+            step=ServerStep(plan.server_graph),
+            evaluate=lambda weights: None,
+            commit=commits.append,
+            restate=lambda checkpoint: None,
+        )
+        start = checkpoint or Checkpoint.initial(plan)
+        board, rounds = assemble(
+            plan, start, services, fleet=fleet, started=int(self.now * 1000), rehearsal=None
+        )
+        board.commits, board.start = commits, start
+        board.status = lambda: {
+            device.id: device for device in snapshot(board, rounds, fleet=fleet, planned_rounds=0).devices
+        }
+        return self.add(board)
+
+    def device(self, name, data, *, fleet="default", seconds=0.01, worker=LocalWorker, **options):
+        local = worker(device=name, data=data, plans=self._plans, **options)
+        return self.add(Device(local, topics=Topics(fleet), device=name), seconds)
+
+    def add(self, machine, seconds=0.0):
+        machine.job_seconds = seconds
+        self.machines.append(machine)
+        self._call(machine, machine.connected, self.now)
+        for topic, payload in self._retained.items():
+            self._deliver(machine, topic, payload)
+        return machine
+
+    def kill(self, machine):
+        self.machines.remove(machine)
+
+    def publish(self, topic, payload):
+        self.traffic.append((topic, payload))
+        for machine in self.machines:
+            self._deliver(machine, topic, payload)
+
+    def run(self, until, *, seconds=600):
+        limit = self.now + seconds
+        while not until():
+            assert self.now < limit, (
+                f"nothing came of it in {seconds} simulated seconds; faults: {self.faults}"
+            )
+            self.now, _, action = heapq.heappop(self._events)
+            action()
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        self.run(lambda: self.now >= end, seconds=seconds + 1)
+
+    def _at(self, time, action):
+        heapq.heappush(self._events, (time, next(self._order), action))
+
+    def _tick(self):
+        for machine in list(self.machines):
+            self._call(machine, machine.tick, self.now)
+        self._at(self.now + _TICK, self._tick)
+
+    def _deliver(self, machine, topic, payload):
+        if any(topic_matches_sub(pattern, topic) for pattern in machine.subscriptions):
+            copies = (self._random.random() >= self._drop) + (self._random.random() < self._duplicate)
+            for _ in range(copies):
+                arrival = self.now + 0.001 + self._jitter * self._random.random() ** 4
+                self._at(arrival, lambda: self._call(machine, machine.receive, topic, payload, self.now))
+
+    def _call(self, machine, action, *arguments):
+        if machine not in self.machines:
+            return
+        try:
+            action(*arguments)
+        except PocketfedError as fault:
+            self.faults[machine] = str(fault)
+            machine.close(fault)
+            self.kill(machine)
+        else:
+            if machine.is_finished:
+                machine.close(None)
+                self.kill(machine)
+        while (publication := machine.next_publication()) is not None:
+            if publication.retain:
+                self._retained[publication.topic] = publication.payload
+            if (payload := self.tamper(machine, publication)) is not None:
+                self.publish(publication.topic, payload)
+        while machine.jobs:
+            job = machine.jobs.popleft()
+            finish = lambda job=job: job.done(job.run(), self.now)  # noqa: E731
+            self._at(self.now + machine.job_seconds, lambda finish=finish: self._call(machine, finish))

@@ -1,0 +1,74 @@
+"""The rules that keep a device small and the package whole."""
+
+import ast
+import configparser
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["models", "broker", "edge_client", "tff_pipeline", "app"]
+HEAVY = (
+    "tensorflow",
+    "keras",
+    "pocketfed.tff_pipeline",
+    "pocketfed.models.training",
+    "pocketfed.models.lowering",
+)
+SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def module_name(path):
+    parts = path.with_suffix("").parts
+    return ".".join(("pocketfed", *parts[parts[0] == "app" :])).removesuffix(".__init__")
+
+
+def test_imports_point_only_down():
+    for path in SOURCES:
+        for name in imports(path):
+            if name.startswith("pocketfed."):
+                layer = name.split(".")[1] if name.split(".")[1] in LAYERS else "app"
+                assert LAYERS.index(layer) <= LAYERS.index(path.parts[0]), f"{path} imports {name}"
+            if path.parts[0] == "edge_client":
+                assert not name.startswith(("pocketfed.broker.coordinator", "pocketfed.broker.setup")), path
+            if path.parts[0] != "app" and not module_name(path).startswith(HEAVY):
+                assert not name.startswith(HEAVY), f"{path} imports {name}"
+            assert name.split(".")[0] != "pickle", path
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        (
+            [module_name(path) for path in SOURCES if path.parts[0] == "app" and path.stem != "__main__"],
+            "tensorflow",
+        ),
+        (
+            ["pocketfed.cli.device", "pocketfed.cli.predict"],
+            "tensorflow amqtt cryptography matplotlib PIL scipy",
+        ),
+    ],
+    ids=["app", "device"],
+)
+def test_nothing_heavy_loads_until_it_is_used(modules, absent):
+    script = f"import sys, {', '.join(modules)}; print(*set({absent.split()}) & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True).strip() == ""
+
+
+def test_every_package_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    assert set(setup["options"]["packages"].split()) == {
+        module_name(path.with_name("__init__.py")) for path in SOURCES
+    }
