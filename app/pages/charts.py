@@ -115,7 +115,7 @@ def charts(runs: Sequence[Series], *, target: float | None = None, floor: float 
         if measure == ACCURACY
         else chart(runs, measure, cost)
         for measure, cost in wanted
-        if _measured(runs, measure)
+        if _measured(runs, measure, cost)
     ]
 
 
@@ -127,8 +127,8 @@ def chart(
     target: float | None = None,
     floor: float | None = None,
 ) -> Chart:
-    """At least one of the runs must have the measure. The y axis starts at `floor` if one is given."""
-    runs = _measured(runs, measure)
+    """At least one of the runs must have both figures. The y axis starts at `floor` if one is given."""
+    runs = _measured(runs, measure, cost)
     xs, ys = [], []
     for run in runs:
         measured = ~np.isnan(run.history[measure.column])
@@ -166,8 +166,11 @@ def outline(x: Column, y: Column) -> list[int]:
     return sorted(kept)
 
 
-def _measured(runs: Sequence[Series], measure: Measure) -> list[Series]:
-    return [run for run in runs if run.history.has(measure.column)]
+def _measured(runs: Sequence[Series], measure: Measure, cost: Cost = ROUNDS) -> list[Series]:
+    """A private run withholds its bytes and time."""
+    return [
+        run for run in runs if run.history.has(measure.column) and not np.isnan(cost.so_far(run.history)[-1])
+    ]
 
 
 def _cost_axis(cost: Cost, xs: list[Column]) -> Axis:

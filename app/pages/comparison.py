@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.runs.folder import ClientMix, Run
-from pocketfed.pages.axes import BYTES, SECONDS
+from pocketfed.pages.axes import BYTES, SECONDS, Unit
 from pocketfed.pages.charts import Chart, Series, charts
 from pocketfed.pages.history import History
 from pocketfed.pages.label_mix import LabelMix, label_mix
@@ -68,6 +68,9 @@ def figures(history: History, settings: Settings) -> dict[str, str | None]:
     def latest(name: str, form: str) -> str | None:
         return None if (value := history.latest(name)) is None else format(value, form)
 
+    def total(name: str, unit: Unit) -> str | None:
+        return None if not history or (value := history.total(name)) is None else unit.text(value)
+
     accuracy, target = history["test_accuracy"], settings.training.target_accuracy
     scored = history.has("test_accuracy")
     reached = None
@@ -82,7 +85,7 @@ def figures(history: History, settings: Settings) -> dict[str, str | None]:
         "Training loss": None if history.has("test_loss") else latest("train_loss", ".4g"),
         "Epsilon": latest("epsilon", ".3g"),
         "Rounds": f"{len(history):,}",
-        "Uploaded": BYTES.text(history.total("bytes_up")),
-        "Downloaded": BYTES.text(history.total("bytes_down")),
-        "Time": SECONDS.text(history.total("seconds")),
+        "Uploaded": total("bytes_up", BYTES),
+        "Downloaded": total("bytes_down", BYTES),
+        "Time": total("seconds", SECONDS),
     }

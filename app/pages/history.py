@@ -14,10 +14,10 @@ from pocketfed.models.runs.folder import METRICS
 
 Column = NDArray[np.float64]
 
-_ALWAYS = ("round", "bytes_up", "bytes_down", "seconds")
-_SOMETIMES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
+_COSTS = ("bytes_up", "bytes_down", "seconds")
+_MEASURES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
 _IN_SPREAD = ("deviation", "p10", "median", "p90")
-_NAMES = (*_ALWAYS, *_SOMETIMES, *_IN_SPREAD)
+_NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD)
 
 
 class _Place(NamedTuple):
@@ -57,8 +57,9 @@ class History:
         measured = self[name][~np.isnan(self[name])]
         return float(measured[-1]) if measured.size else None
 
-    def total(self, name: str) -> float:
-        return float(self[name].sum())
+    def total(self, name: str) -> float | None:
+        total = float(self[name].sum())
+        return None if math.isnan(total) else total
 
     def catch_up(self) -> None:
         """Read the rounds that have been added since the last call, and no others."""
@@ -93,10 +94,11 @@ def _figures(line: bytes) -> list[float] | None:
     """Checks only what is drawn: a whole RoundMetrics, with its cohort, takes many times longer to build."""
     try:
         row = json.loads(line)
-        always = [float(row[name]) for name in _ALWAYS]
-        given = [*map(row.get, _SOMETIMES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
-        others = [math.nan if value is None else float(value) for value in given]
+        given = [*map(row.get, _COSTS + _MEASURES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
+        figures = [float(row["round"]), *(math.nan if value is None else float(value) for value in given)]
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
-    in_range = all(0 <= value < 2**53 for value in always) and not any(map(math.isinf, others))
-    return always + others if in_range else None
+    in_range = 0 < figures[0] < 2**53 and not any(
+        cost < 0 or cost > 2**53 for cost in figures[1 : 1 + len(_COSTS)]
+    )
+    return figures if in_range and not any(map(math.isinf, figures)) else None

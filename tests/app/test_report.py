@@ -29,7 +29,7 @@ def test_the_command_writes_a_page_and_pictures_without_tensorflow(tmp_path):
         "import sys; sys.modules['tensorflow'] = None; import pocketfed.cli.main as m; sys.exit(m.main())"
     )
     done = subprocess.run([sys.executable, "-c", script, "report", "run"], cwd=tmp_path, capture_output=True)
-    assert (done.stdout, done.stderr) == (b"report/index.html, with 6 PNGs beside it\n", b"")
+    assert (done.stdout, done.stderr) == (b"report/index.html, with 4 PNGs beside it\n", b"")
     assert Image.open(tmp_path / "report" / "epsilon-rounds.png").width == 1080
     assert (
         re.findall(r'(?:src|href)="(?!data:)|url\(', (tmp_path / "report" / "index.html").read_text()) == []
@@ -54,7 +54,7 @@ def test_the_summary_has_each_runs_figures(tmp_path):
         "Downloaded": "12 MB",
         "Time": "3 s",
     }
-    assert (rows[1]["Run"], rows[1]["Epsilon"]) == ("second (E=5)", "2.5")
+    assert [rows[1][key] for key in ("Run", "Epsilon", "Uploaded")] == ["second (E=5)", "2.5", "\N{EN DASH}"]
 
 
 def test_a_folder_stands_for_its_thirty_runs_and_each_is_drawn_once(tmp_path):

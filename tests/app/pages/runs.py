@@ -14,7 +14,8 @@ from pocketfed.models.runs.metrics import RoundMetrics, Spread
 
 QUICKSTART = Path(pocketfed.__file__).parent / "quickstart"
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;$\\bad{$"
-PRIVATE = {"clients": None, "train_loss": None, "drift": None, "spread": None, "epsilon": 2.5}
+PRIVATE = dict.fromkeys(["clients", "train_loss", "drift", "spread", "bytes_up", "bytes_down", "seconds"])
+PRIVATE["epsilon"] = 2.5
 
 
 def metrics_line(number, **changes):

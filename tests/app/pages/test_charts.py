@@ -73,6 +73,15 @@ def test_runs_of_very_different_cost_share_a_log_axis(tmp_path):
     assert not chart(runs, ACCURACY, ROUNDS).x.log
 
 
+def test_a_private_run_is_left_out_of_the_charts_of_cost(tmp_path):
+    drawn = charts(series(make_run(tmp_path / "open"), make_run(tmp_path / "private", **PRIVATE)))
+    assert [[line.name for line in each.lines] for each in drawn[:3]] == [
+        ["open", "private"],
+        ["open"],
+        ["open"],
+    ]
+
+
 def test_a_floor_and_a_target_set_the_accuracy_axis(tmp_path):
     drawn = chart(series(make_run(tmp_path / "run")), ACCURACY, target=0.9, floor=0.6)
     assert (drawn.y.ticks[0][1], drawn.floored) == ("60%", True)
@@ -83,7 +92,7 @@ def test_a_floor_and_a_target_set_the_accuracy_axis(tmp_path):
     ("changes", "main", "others"),
     [
         ({}, "accuracy", "test-loss training-loss drift spread clients"),
-        (PRIVATE, "accuracy", "test-loss epsilon"),
+        (PRIVATE, None, "accuracy test-loss epsilon"),
         ({"test_accuracy": None, "spread": None}, "test-loss", "training-loss drift"),
         ({"test_accuracy": None, "test_loss": None, "spread": None}, "training-loss", "drift"),
         (PRIVATE | {"test_accuracy": None, "test_loss": None}, None, "epsilon"),

@@ -63,7 +63,8 @@ def test_a_file_that_was_cut_back_and_written_again_is_read_afresh(tmp_path, rou
     "line",
     [
         *(b"{\n", b"[]\n", b"{}\n", b"\xff\n", b"[" * 100_000 + b"\n"),
-        *(metrics_line(3, seconds=value) for value in (None, -1, float("nan"), 10**400)),
+        *(metrics_line(3, seconds=value) for value in ("soon", -1, 10**400)),
+        metrics_line(3, round=None),
         *(metrics_line(3, drift=value) for value in ("much", [1], float("inf"))),
         metrics_line(3, spread=7),
     ],

@@ -143,7 +143,7 @@ def test_a_private_run_shows_epsilon_and_no_counts_for_devices(tmp_path):
     write_status(run, status_of(DeviceStatus("phone", "online", "", 0)))
     page = LiveView(run).page().decode()
     assert "ε 2.5" in page and ">phone<" in page
-    assert "Updates" not in page and "drift" not in page
+    assert not any(word in page for word in ("Updates", "drift", "Uploaded", "Time in rounds"))
 
 
 @pytest.mark.parametrize(
