@@ -9,7 +9,6 @@ from pathlib import Path
 from pocketfed.starter.findings import Findings
 from pocketfed.starter.recipes import Recipe
 
-_ROUNDS = 100
 _COHORT = 20
 # Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
 _STEPS = 16
@@ -42,7 +41,7 @@ def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
         "\n[data]",
         *_data_lines(findings, folder),
         "\n[training]",
-        _line("rounds", _ROUNDS),
+        _line("rounds", recipe.rounds),
         _line(
             "fraction", min(float(f"{_COHORT / len(sizes):.1g}"), 1.0), "C: the share of clients in a round"
         ),

@@ -12,7 +12,7 @@ from pocketfed.models.data.federation import Federation, divide
 from pocketfed.models.data.own_data import DEFAULT_IMAGE_SIZE, kind_of, load_own_data
 from pocketfed.models.data.source import Source
 from pocketfed.models.data.survey import MOST_NUMBERED_CLASSES, survey
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.data_settings import DataSettings
 from pocketfed.models.experiment.settings import Task
 from pocketfed.models.inputs.reading import files_for
@@ -102,12 +102,11 @@ def _load(data: DataSettings, task: Task | None) -> Source:
 
 def _examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettings, Verdicts, list[str]]:
     roles = [name for name in (data.label, data.client) if name is not None]
-    profiles = survey(files, roles)
+    profiles = survey(files, roles, data.drop)
     header = [profile.name for profile in profiles]
     if data.label is None:
         raise PocketfedError(f"say with --label which column to predict: {_listed(header, most=60)}")
-    with explained(files[0]):
-        settled = [find_columns(header, [name])[0] for name in (*roles, *data.drop)]
+    settled = find_columns(header, roles)
     inputs = [profile for at, profile in enumerate(profiles) if at not in settled]
     verdicts, hints = judge(inputs), []
     if data.client is None and not data.per_client and (client := likely_client(inputs)):

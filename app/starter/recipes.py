@@ -1,6 +1,6 @@
 """A first model for each form of data, with training settings that suit it."""
 
-import math
+import itertools
 from dataclasses import dataclass
 
 from pocketfed.models.errors import PocketfedError
@@ -16,14 +16,10 @@ class Recipe:
     layers: tuple[str, ...]
     learning_rate: float
     batch_size: int = 16
+    rounds: int = 100
 
 
-_DENSE = Recipe(
-    "two hidden layers",
-    ('layers.Dense(128, "relu")', "layers.Dropout(0.2)", 'layers.Dense(128, "relu")', "layers.Dropout(0.2)"),
-    learning_rate=0.05,
-)
-_FLATTENED = Recipe(_DENSE.summary, ("layers.Flatten()", *_DENSE.layers), _DENSE.learning_rate)
+_FEW_EXAMPLES = 1000
 _SEQUENCE = Recipe(
     "convolutions along the first axis",
     (
@@ -50,7 +46,7 @@ def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
         return _convolutional(min(shape[:2]))
     if len(shape) == 2 and shape[0] >= 16:
         return _SEQUENCE
-    return _DENSE if len(shape) == 1 else _FLATTENED
+    return _dense(sum(findings.federation.sizes.values()), flatten=len(shape) > 1)
 
 
 def model_source(findings: Findings) -> tuple[str, Recipe]:
@@ -68,13 +64,28 @@ def model_source(findings: Findings) -> tuple[str, Recipe]:
     ), recipe
 
 
+def _dense(examples: int, *, flatten: bool) -> Recipe:
+    # A larger network would learn a small sample by heart.
+    widths = (32,) if examples < _FEW_EXAMPLES else (128, 128)
+    layers = ["layers.Flatten()"] if flatten else []
+    for width in widths:
+        layers += [f'layers.Dense({width}, "relu")', "layers.Dropout(0.2)"]
+    return Recipe("a small dense network", tuple(layers), learning_rate=0.05)
+
+
 def _convolutional(side: int) -> Recipe:
     layers = ["layers.Rescaling(2.0, offset=-1.0)"]
-    for stage in range(max(int(math.log2(side / 3.5)), 1)):  # Until 4 to 7 pixels are left.
-        filters = min(16 * 2**stage, 64)
-        layers += [f'layers.Conv2D({filters}, 3, padding="same", activation="relu")', "layers.MaxPool2D(2)"]
+    for stage in itertools.count():
+        if stage and side < 8:
+            break
+        strides = ", strides=2" if stage == 0 and side >= 48 else ""  # It quarters a device's work.
+        layers += [
+            f'layers.Conv2D({min(16 * 2**stage, 64)}, 3{strides}, padding="same", activation="relu")',
+            "layers.MaxPool2D(2)",
+        ]
+        side //= 4 if strides else 2
     layers += ["layers.Flatten()", "layers.Dropout(0.3)", 'layers.Dense(64, "relu")']
-    return Recipe("a small convolutional network", tuple(layers), learning_rate=0.03)
+    return Recipe("a small convolutional network", tuple(layers), learning_rate=0.03, rounds=50)
 
 
 def _ending(findings: Findings) -> list[str]:

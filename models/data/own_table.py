@@ -63,20 +63,17 @@ def _choose_columns(
     """The inputs, the client's column if there is one, and the label's."""
     if data.label is None:
         raise PocketfedError(f"{files[0]} is a table, so data.label must name the column to predict")
+    if data.label == data.client:
+        raise PocketfedError("the label and the client must be different columns")
     roles = [data.label] if data.client is None else [data.label, data.client]
-    profiles = survey(files, roles)
+    profiles = survey(files, roles, data.drop)
     header = [profile.name for profile in profiles]
     with explained(files[0]):
-        special, dropped, worded = (
-            [find_columns(header, [name])[0] for name in names]
-            for names in (roles, data.drop, data.categories)
-        )
-        if len(set(special)) < len(special):
-            raise PocketfedError("the label and the client must be different columns")
+        special, worded = find_columns(header, roles), find_columns(header, data.categories)
         inputs = [
             Column(profile.name, Scaling() if at not in worded and profile.is_numeric else None)
             for at, profile in enumerate(profiles)
-            if at not in special and at not in dropped
+            if at not in special
         ]
         if not inputs:
             raise PocketfedError("has no column left to learn from")

@@ -62,8 +62,8 @@ class Profile:
         return self.is_numeric and (has_fractions or self.distinct > MOST_NUMBERED_CLASSES)
 
 
-def survey(files: Sequence[Path], names: Sequence[str]) -> list[Profile]:
-    """The named columns of the first file, which must include `names`, from evenly spaced rows of all files."""
+def survey(files: Sequence[Path], names: Sequence[str], drop: Sequence[str]) -> list[Profile]:
+    """The first file's columns, less `drop`, from evenly spaced rows of all files. `names` are required."""
     header: list[str] = []
     kept: list[list[str]] = []
     seen, stride = 0, 1
@@ -72,8 +72,11 @@ def survey(files: Sequence[Path], names: Sequence[str]) -> list[Profile]:
             if not sheet.header:
                 continue
             if not header:
-                find_columns(sheet.header, names)
-                header = [name for name in sheet.header if name]
+                needed = {sheet.header[at] for at in find_columns(sheet.header, names)}
+                distinct = [name for name in dict.fromkeys(sheet.header) if name]
+                dropped = {distinct[find_columns(distinct, [name])[0]] for name in drop} - needed
+                if not (header := [name for name in distinct if name not in dropped]):
+                    raise PocketfedError("has no column left to learn from")
             places = find_columns(sheet.header, header)
             for block in sheet.blocks:
                 kept += [[cells[place] for place in places] for _, cells in block[-seen % stride :: stride]]

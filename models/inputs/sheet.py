@@ -17,7 +17,8 @@ from pocketfed.models.records import suggestion
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
-_BLOCK_CELLS = 2**16
+_MOST_FOOTER_ROWS = 5
+_BLOCK_CELLS = 2**14  # Small enough to stay in the processor's cache.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
 
 Row = tuple[int, list[str]]  # Its number, as a spreadsheet shows it, and its cells.
@@ -93,25 +94,34 @@ def _data_rows(
 
     width = len(header)
     named = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
+    misfit, footer = "", 0  # Lone cells are notes if only a few of them, and no data, follow the table.
     try:
         for cells in csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True):
             number += 1
-            if cells == header or not any(cells):  # Logs that were joined repeat their header.
+            if not any(cells) or _repeats(header, cells):
                 continue
-            if len(cells) == width:
+            if len(cells) == width and not misfit:
                 yield number, cells
-            elif len(cells) >= named and not any(cells[width:]):
+            elif len(cells) >= named and not any(cells[width:]) and not misfit:
                 yield number, (cells + [""] * width)[:width]
             elif len(cells) < named and not is_ended:
                 remarks.append(f"left out row {number}, which is cut short")
             elif not cells[0].startswith("#"):
-                raise PocketfedError(f"row {number} has {len(cells)} cells, but the header has {width}")
+                misfit = misfit or f"row {number} does not have the header's {width} cells, but {len(cells)}"
+                if len(cells) > 1 or (footer := footer + 1) > _MOST_FOOTER_ROWS:
+                    raise PocketfedError(misfit)
+                remarks.append(f"left out row {number}, which seems to be a note")
     except csv.Error as fault:
         raise PocketfedError(f"row {number + 1} has a stray or unclosed quotation mark ({fault})") from fault
 
 
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Logs that were joined repeat their header, perhaps behind another byte-order mark."""
+    return cells[-1] == header[-1] and cells[1:] == header[1:] and tidy(cells[0]) == tidy(header[0])
+
+
 def _blocks(rows: Iterator[Row], width: int, remarks: list[str]) -> Iterator[list[Row]]:
-    size = max(_BLOCK_CELLS // max(width, 1), 16)
+    size = max(_BLOCK_CELLS // max(width, 1), 64)
     block = list(itertools.islice(rows, size))
     if len(block) > 1 and _gives_units(block[0][1], [cells for _, cells in block[1:16]]):
         remarks.append(f"left out row {block.pop(0)[0]}, which seems to give units")

@@ -135,12 +135,12 @@ def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Arr
 
 
 def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> bytes:
-    """A file from which `read_table` gives `stored` again."""
+    """A file from which `read_table` gives `stored` again. A word with no spelling is left missing."""
 
     def cell(value: float, column: Column) -> str:
         if math.isnan(value):
             return ""
-        return as_cell(spellings[value]) if column.scaling is None else repr(value).removesuffix(".0")
+        return as_cell(spellings.get(value, "")) if column.scaling is None else repr(value).removesuffix(".0")
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

@@ -1,6 +1,7 @@
 """Plain text as examples for predicting the next byte."""
 
 import contextlib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -35,7 +36,7 @@ def read_text(path: Path, length: int) -> Examples:
 
 def windows(passages: Iterable[str], length: int) -> Examples:
     """Cut each passage into rows of `length` tokens, padding its last. Each label is the next token."""
-    encoded = [passage.encode() for passage in passages]
+    encoded = [_as_bytes(passage) for passage in passages]
     sizes = np.array([len(passage) for passage in encoded], np.int64)
     rows = -(-sizes // length)
     first_rows = np.cumsum(rows) - rows
@@ -51,12 +52,17 @@ def windows(passages: Iterable[str], length: int) -> Examples:
 
 def prompt(line: str, length: int) -> Array:
     """One row of inputs that ends with `line`, from which to predict what follows."""
-    tokens = [START_TOKEN, *(byte + 1 for byte in line.encode()[-length:])][-length:]
+    tokens = [START_TOKEN, *(byte + 1 for byte in _as_bytes(line)[-length:])][-length:]
     return np.array(tokens + [PADDING_TOKEN] * (length - len(tokens)))
 
 
 def token_text(token: int) -> str:
     return bytes([token - 1]).decode(errors="backslashreplace") if PADDING_TOKEN < token < START_TOKEN else ""
+
+
+def _as_bytes(text: str) -> bytes:
+    """The same for text that looks the same, whichever system saved it."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").encode()
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -15,12 +15,14 @@ MISSING = frozenset({"", "na", "n/a", "nan", "?", "#n/a"})
 
 _STRAIGHTENED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 _FORMULA = re.compile(r"'*[=+\-@]")
+# Terminal colours, NUL padding, zero-width spaces, and the byte-order marks of files that were joined.
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\ufeff]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
 def tidy(cell: str) -> str:
     """The text that a cell shows, without stray spaces or the apostrophe that disarms a formula."""
-    text = " ".join(unicodedata.normalize("NFC", cell).split())
+    text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
     if whole := _WHOLE_NUMBER.fullmatch(text):  # One missing cell makes pandas write 1 as 1.0.
         return whole[1]
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
@@ -33,7 +35,8 @@ def as_cell(text: str) -> str:
 
 def folded(cell: str) -> str:
     """What all spellings of a word have in common."""
-    return unicodedata.normalize("NFKC", tidy(cell)).casefold().translate(_STRAIGHTENED)
+    word = unicodedata.normalize("NFKC", tidy(cell)).casefold().translate(_STRAIGHTENED)
+    return word[:-1] if word.endswith(".") and word[-2:-1].isalpha() else word
 
 
 def folded_name(name: str) -> str:

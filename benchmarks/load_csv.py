@@ -1,0 +1,82 @@
+"""Time and peak memory for a device to load a CSV file, at 100,000 and 1,000,000 rows.
+
+Usage: python benchmarks/load_csv.py [--rows N ...]
+
+Each load runs in a fresh process, beside two references that only parse: numpy.loadtxt, and pandas if it is
+installed. The table has 20 columns of numbers, one of categories and a label.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from pocketfed.models.inputs.local import LocalData
+from pocketfed.models.inputs.schema import Column, Scaling, Schema
+from pocketfed.models.plan.model_spec import ModelSpec
+
+NUMBERS = [f"sensor_{number}" for number in range(20)]
+PLACES, STATES = ("attic", "cellar", "hall"), ("busy", "idle")
+INPUTS = len(NUMBERS) + len(PLACES)
+
+
+def write_table(path: Path, rows: int) -> None:
+    random = np.random.default_rng(0)
+    with path.open("w") as file:
+        print(*NUMBERS, "place", "state", sep=",", file=file)
+        for row in range(rows):
+            numbers = ",".join(map("{:.4f}".format, random.normal(0, 10, len(NUMBERS)).tolist()))
+            file.write(f"{numbers},{PLACES[row % 3]},{STATES[row % 2]}\n")
+
+
+def device(path: Path) -> Callable[[], object]:
+    columns = (*(Column(name, Scaling(0, 10)) for name in NUMBERS), Column("place", categories=PLACES))
+    schema = Schema(kind="table", columns=columns, label="state", label_names=STATES, holdout=0.2)
+    spec = ModelSpec(tensors=(), task="classification", input_shape=(INPUTS,), label_shape=(), classes=2)
+    return lambda: LocalData(path).holdings(schema, spec)
+
+
+def loadtxt(path: Path) -> Callable[[], object]:
+    return lambda: np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(len(NUMBERS)))
+
+
+def pandas(path: Path) -> Callable[[], object]:
+    read_csv = importlib.import_module("pandas").read_csv
+    return lambda: read_csv(path)
+
+
+def measure(prepare: Callable[[Path], Callable[[], object]], path: Path) -> tuple[float, float]:
+    """CPU seconds, and the megabytes by which the process's peak grew."""
+    load = prepare(path)
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    load()
+    return time.process_time() - start, (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    ) * 1024 / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    loaders = [device, loadtxt, *([pandas] if importlib.util.find_spec("pandas") else [])]
+    for rows in parser.parse_args().rows:
+        with tempfile.TemporaryDirectory() as folder:
+            write_table(path := Path(folder, "table.csv"), rows)
+            print(
+                f"{rows:,} rows: {path.stat().st_size / 1e6:.0f} MB of text, {rows * INPUTS * 4 / 1e6:.0f} MB as inputs"
+            )
+            for loader in loaders:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    seconds, megabytes = process.submit(measure, loader, path).result()
+                print(f"  {loader.__name__:8} {seconds:6.2f} s {megabytes:6.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
