@@ -20,7 +20,7 @@ _first_load = threading.Lock()
 
 def load_interpreter(content: bytes, *, threads: int = 1) -> Interpreter:
     """An interpreter for `content`, with XNNPACK applied and the first signature's tensors allocated."""
-    runtime = _installed_runtime()
+    runtime = installed_runtime()
     # The runtimes announce XNNPACK once in a process, so the lock is taken and never given back.
     quiet = _without_notices() if _first_load.acquire(blocking=False) else contextlib.nullcontext()
     try:
@@ -37,7 +37,7 @@ def load_interpreter(content: bytes, *, threads: int = 1) -> Interpreter:
     return interpreter
 
 
-def _installed_runtime() -> Any:
+def installed_runtime() -> Any:
     for package in _RUNTIMES:
         with contextlib.suppress(ModuleNotFoundError):
             return importlib.import_module(f"{package}.interpreter")
