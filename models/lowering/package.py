@@ -1,6 +1,7 @@
 """Writing a trained model out for apps."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Pat
     scores = Translator(scoring_graph(saved_keras), trains=False)(tensors | {"x": x, "y": unused_labels})
     outputs = optimised([scores["predictions"]])
     if quantize:
-        outputs = rewritten(outputs, _with_int8_weights)
+        outputs = rewritten(outputs, functools.partial(_with_int8_weights, functools.cache(_quantised)))
     files = {
         "model.tflite": write_model({"serving_default": Signature({"x": x}, {"predictions": outputs[0]})}),
         "model.keras": with_weights(saved_keras, trained),
@@ -38,7 +39,9 @@ def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Pat
             write_atomically(out / name, content)
 
 
-def _with_int8_weights(old: Value, new: Mapping[Value, Value]) -> Value | None:
+def _with_int8_weights(
+    quantised: Callable[[Value, int], Value], old: Value, new: Mapping[Value, Value]
+) -> Value | None:
     if old.op != "GATHER" and old.op not in KERNEL_OPS:
         return None
     inputs = [new[each] for each in old.inputs]
@@ -46,7 +49,7 @@ def _with_int8_weights(old: Value, new: Mapping[Value, Value]) -> Value | None:
     weights = inputs[place]
     if not weights.is_constant or weights.dtype != np.float32 or weights.size < _SMALLEST_QUANTISED:
         return None
-    inputs[place] = _quantised(weights, KERNEL_OPS.get(old.op, 0))
+    inputs[place] = quantised(weights, KERNEL_OPS.get(old.op, 0))
     return old.with_inputs(inputs)
 
 

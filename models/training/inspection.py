@@ -12,6 +12,7 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.settings import BatchSize, Task
 from pocketfed.models.plan.model_spec import ModelSpec, Role, TensorSpec
 from pocketfed.models.training.stateless import all_layers, learning_batch_norms, reading_from, refusal
+from pocketfed.models.training.step import call_model
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
 
 _PROBE_ROWS = 3
@@ -128,7 +129,7 @@ def _trace_ends(model: keras.Model, input_shape: tuple[int, ...]) -> _Ends:
 
     def probe(x: tf.Tensor) -> None:
         with reading_from(model, {}):
-            outputs = model(x, training=False)
+            outputs = call_model(model, x, training=False)
         tables = _tables_indexed_by(x)
         found.append(_Ends(min(tables) if tables else None, final_op(outputs).type))
 

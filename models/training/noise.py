@@ -1,10 +1,12 @@
 """Random numbers that TensorFlow and LiteRT compute alike, so that dropout masks agree everywhere.
 
-Each number is a hash of the seed, the batch, the place in the model that draws it, and its index in the
-batch. So it does not depend on how a batch is split or padded.
+The seed, the batch and the place in the model are hashed to the coefficients of a polynomial modulo 2**32.
+A number is the top bits of that polynomial at its index in the batch, so it does not depend on how the batch
+is split or padded. Hashing every index would take ten times as long: LiteRT's shifts are not vectorised.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -16,8 +18,8 @@ from tensorflow.python.ops import gen_random_ops
 
 # Odd multipliers with good avalanche, as signed 32-bit numbers: those of MurmurHash3's finaliser.
 _MULTIPLIERS = (0x85EBCA6B - 2**32, 0xC2B2AE35 - 2**32)
-_GOLDEN_RATIO = 0x9E3779B9 - 2**32
-_BITS = 24  # As many as a float32 holds exactly.
+_DEGREE = 3
+_BELOW_ONE = 1 - 2.0**-24
 
 
 @contextlib.contextmanager
@@ -30,12 +32,13 @@ def seeded_noise(seed: tf.Tensor, rows: tf.Tensor) -> Iterator[None]:
 
     def uniform(shape: tf.Tensor, dtype: tf.DType, **_: Any) -> tf.Tensor:
         key = _mix(_mix(_mix(seed[0:1]) + seed[1:2]) + next(sites))
-        size = tf.reduce_prod(shape)
-        shared_by_batch = tf.get_static_value(shape) is not None
-        first = 0 if shared_by_batch else seed[2:3] * (size // rows)
-        bits = _mix(tf.range(size) * _GOLDEN_RATIO + (first * _GOLDEN_RATIO + key))
-        centred = tf.cast(tf.bitwise.right_shift(bits, 32 - _BITS), dtype)
-        return tf.reshape(centred * 2.0**-_BITS + 0.5, shape)
+        coefficients = tf.unstack(_mix(_mix(key + tf.range(_DEGREE + 1))))
+        index = tf.range(tf.reduce_prod(shape))
+        if tf.get_static_value(shape) is None:  # Otherwise the whole batch shares these numbers.
+            each = tf.size(index) // rows
+            index = (tf.range(rows) + seed[2])[:, None] * each + tf.range(each)
+        bits = functools.reduce(lambda sum_, coefficient: sum_ * index + coefficient, coefficients)
+        return tf.reshape(tf.minimum(tf.cast(bits, dtype) * 2.0**-32 + 0.5, _BELOW_ONE), shape)
 
     def normal(shape: tf.Tensor, dtype: tf.DType, **_: Any) -> tf.Tensor:
         radius = tf.sqrt(-2 * tf.math.log(1 - uniform(shape, dtype)))

@@ -3,8 +3,12 @@
 TensorFlow runs these graphs as they are, and the compiler turns the same graphs into model.tflite.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 import keras
 import tensorflow as tf
+from tensorflow.python.autograph.core import ag_ctx
 
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.model_spec import ModelSpec
@@ -90,8 +94,20 @@ def _examples(spec: ModelSpec) -> dict[str, tf.TensorSpec]:
 
 
 def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
-    # A model that declares no input was built on floats, as Keras's `fit` would feed it.
-    return model(x if model.inputs else tf.cast(x, tf.float32), training=training)
+    """As Keras's `fit` would: AutoGraph converts custom layers, and a model with no declared input gets floats."""
+    with _inlining_functions(), ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED):
+        return model(x if model.inputs else tf.cast(x, tf.float32), training=training)
+
+
+@contextlib.contextmanager
+def _inlining_functions() -> Iterator[None]:
+    """A layer's own `tf.function` would reuse a trace that holds other weights and other noise."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _penalty(model: keras.Model, x: tf.Tensor) -> tf.Tensor:

@@ -45,6 +45,21 @@ class Gate(L.Layer):
         return tf.nn.l2_normalize(tf.clip_by_value(tf.tile(tf.concat(parts, 1), [1, 1, 2]), -1, 2), -1)
 
 
+class Smoother(L.Layer):
+    def build(self, shape):
+        self.decay = self.add_weight("decay", shape[-1:])
+
+    def call(self, x):
+        state = x[:, 0]
+        for step in tf.range(1, tf.shape(x)[1]):
+            state = self.blend(state, x[:, step])
+        return state
+
+    @tf.function
+    def blend(self, state, latest):
+        return tf.tanh(state * self.decay + latest)
+
+
 IMAGE, SERIES, TEXT = (9, 8, 3), (7, 3), (6,)
 MODELS = {
     "activations": lambda: classifier(
@@ -190,6 +205,7 @@ MODELS = {
         (5,), L.Dense(4, kernel_regularizer="l2", bias_regularizer=keras.regularizers.L1L2(0.1, 0.1))
     ),
     "custom layer": lambda: classifier(SERIES, L.Dense(3), Gate()),
+    "custom loop": lambda: classifier(SERIES, L.Dense(3), Smoother()),
 }
 
 

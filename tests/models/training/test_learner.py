@@ -1,0 +1,112 @@
+import textwrap
+
+import numpy as np
+import pytest
+
+from pocketfed.models.data.examples import Examples
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.experiment.settings import ModelSettings, TrainingSettings
+from pocketfed.models.training.learner import build_learner
+
+X = np.random.default_rng(0).standard_normal((6, 4), dtype=np.float32)
+Y = np.arange(6, dtype=np.int32) % 3
+HEADER = "import keras\nfrom keras import layers as L\n"
+
+
+def source(layers):
+    return f"{HEADER}def build():\n    return keras.Sequential([keras.Input((4,)), {layers}])\n"
+
+
+@pytest.fixture
+def build(tmp_path):
+    def build(code, y=Y, file="model.py:build", task=None, **training):
+        (tmp_path / "model.py").write_bytes(code if isinstance(code, bytes) else code.encode())
+        settings = ModelSettings(file=file, task=task)
+        return build_learner(settings, TrainingSettings(**training), folder=tmp_path, sample=Examples(X, y))
+
+    return build
+
+
+def test_the_seed_decides_the_initial_weights_and_the_saved_file(build):
+    first, again, other = (build(source("L.Dense(3)"), seed=seed) for seed in (1, 1, 2))
+    assert first.spec == again.spec
+    assert first.save_keras() == again.save_keras()
+    np.testing.assert_array_equal(first.initial_weights[0], again.initial_weights[0])
+    assert not np.allclose(first.initial_weights[0], other.initial_weights[0])
+
+
+def test_a_file_as_windows_saves_it(build):
+    code = "# Größe\n" + source("L.Dense(3)")
+    assert build(code.replace("\n", "\r\n").encode("utf-8-sig")).spec == build(code).spec
+
+
+def test_roles(build):
+    learner = build(source("L.Dense(2, trainable=False), L.BatchNormalization(), L.Dense(3)"))
+    assert [tensor.role[0] for tensor in learner.spec.tensors] == list("ffttsstt")
+
+
+def test_the_task_can_be_named(build):
+    assert build(source("L.Dense(1)"), Y % 2).spec.task == "binary"
+    assert build(source("L.Dense(1)"), Y % 2, task="regression").spec.task == "regression"
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "message"),
+    [
+        ("def build(:\n", {}, r"model\.py, line 1: "),
+        ("def build():\n    return 1 / 0\n", {}, r"model\.py, line 2: ZeroDivisionError"),
+        ("import sys\nsys.exit(3)\n", {}, "line 2: SystemExit"),
+        ("def built(): ...\n", {}, "no function 'build'.*built"),
+        ("def build(): ...\n", {}, "must return a Keras model, not NoneType"),
+        ("", {"file": "other.py:build"}, r"no file .*other\.py"),
+        (source("L.Dense(2)"), {}, "tells 2 classes apart, but the labels run from 0 to 2"),
+        (source("L.Dense(3, 'sigmoid')"), {}, "not a sigmoid"),
+        (source("L.Dense(3)"), {"y": np.eye(3)[Y]}, "one-hot"),
+        (source("L.Dense(1, 'softmax')"), {"y": Y % 2}, "softmax over one output"),
+        (
+            source("L.Dense(3)").replace("(4,)", "(5,)"),
+            {},
+            r"inputs of shape \(5,\), but the data's are \(4,\)",
+        ),
+        (source("L.Dense(3, trainable=False)"), {}, "no trainable weights"),
+        (source("L.Dense(3, name='d', kernel_constraint='non_neg')"), {}, "'d'.*weight constraint"),
+        (source("L.Dense(3, name='d', activity_regularizer='l2')"), {}, "'d'.*activity regulariser"),
+        (source("L.Dense(3, name='d', dtype='float64')"), {}, "'d'.*float64"),
+        (
+            source("L.BatchNormalization(name='n'), L.Dense(3)"),
+            {"batch_size": "full"},
+            "'n'.*each batch whole",
+        ),
+    ],
+)
+def test_faults_are_named_in_one_line(build, code, options, message):
+    with pytest.raises(PocketfedError, match=message) as caught:
+        build(code, **options)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        (
+            "self.add_loss(keras.backend.mean(x))",
+            r"^layer 'own' \(Own\) adds a loss that depends on the examples",
+        ),
+        ("self.calls.assign_add(1.0)", r"^layer 'own' \(Own\) assigns to its own weights"),
+        ("training and x.numpy()", r"model\.py, line 12: AttributeError: .*numpy"),
+    ],
+)
+def test_faults_inside_a_custom_layer(build, statement, message):
+    layer = f"""
+        class Own(L.Layer):
+            def build(self, shape):
+                self.calls = self.add_weight("calls", (), trainable=False)
+
+            def call(self, x, training=False):
+                assert x.shape[-1] == 3
+                {statement}
+                return x
+    """
+    with pytest.raises(PocketfedError, match=message) as caught:
+        build(source("L.Dense(3), Own(name='own')") + textwrap.dedent(layer))
+    assert "\n" not in str(caught.value)
