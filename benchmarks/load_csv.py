@@ -2,12 +2,11 @@
 
 Usage: python benchmarks/load_csv.py [--rows N ...]
 
-Each load runs in a fresh process, beside two references that only parse: numpy.loadtxt, and pandas if it is
-installed. The table has 20 columns of numbers, one of categories and a label.
+Each load runs in a fresh process, beside numpy.loadtxt, which only parses the numbers. The table has 20
+columns of numbers, one of categories and a label.
 """
 
 import argparse
-import importlib.util
 import multiprocessing
 import resource
 import tempfile
@@ -47,11 +46,6 @@ def loadtxt(path: Path) -> Callable[[], object]:
     return lambda: np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(len(NUMBERS)))
 
 
-def pandas(path: Path) -> Callable[[], object]:
-    read_csv = importlib.import_module("pandas").read_csv
-    return lambda: read_csv(path)
-
-
 def measure(prepare: Callable[[Path], Callable[[], object]], path: Path) -> tuple[float, float]:
     """CPU seconds, and the megabytes by which the process's peak grew."""
     load = prepare(path)
@@ -65,14 +59,12 @@ def measure(prepare: Callable[[Path], Callable[[], object]], path: Path) -> tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    loaders = [device, loadtxt, *([pandas] if importlib.util.find_spec("pandas") else [])]
     for rows in parser.parse_args().rows:
         with tempfile.TemporaryDirectory() as folder:
             write_table(path := Path(folder, "table.csv"), rows)
-            print(
-                f"{rows:,} rows: {path.stat().st_size / 1e6:.0f} MB of text, {rows * INPUTS * 4 / 1e6:.0f} MB as inputs"
-            )
-            for loader in loaders:
+            text, inputs = path.stat().st_size / 1e6, rows * INPUTS * 4 / 1e6
+            print(f"{rows:,} rows: {text:.0f} MB of text, {inputs:.0f} MB as inputs")
+            for loader in device, loadtxt:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     seconds, megabytes = process.submit(measure, loader, path).result()
                 print(f"  {loader.__name__:8} {seconds:6.2f} s {megabytes:6.0f} MB")

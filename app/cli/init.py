@@ -1,6 +1,6 @@
 """Look at a sample of your data, say what it holds, and write DIR/experiment.toml and DIR/model.py for it.
 
-The sample is a CSV or TSV table, an .npz file, a text file, or a folder: of such files, or of images per class.
+The sample is a CSV or TSV table, an .npz file, a text, or a folder: of such files, or of images per class.
 """
 
 import argparse

@@ -38,8 +38,8 @@ def init(
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
     `data` is a table, an .npz file, a text, or a folder of such files or of images for each class. A table
-    needs its `label` column, and may have a `client` column. With `per_client`, each entry of the folder `data`
-    is one client's. `task` overrides the guess. Nothing is overwritten.
+    needs its `label` column, and may have a `client` column. With `per_client`, each entry of the folder
+    `data` is one client's. `task` overrides the guess. Nothing is overwritten.
     """
     folder = Path(folder)
     experiment, model = folder / "experiment.toml", folder / "model.py"

@@ -40,7 +40,7 @@ class Prediction:
 class Predictor:
     """A trained model, loaded once. It needs no network and no TensorFlow. Use it from one thread at a time.
 
-    `model` is a run folder or a device's state folder; by default, where `device` keeps the model of `fleet`.
+    `model` is a run folder or a device's state folder: by default, the one that `device` uses for `fleet`.
     """
 
     def __init__(self, model: str | Path | None = None, *, fleet: str | None = None) -> None:
@@ -94,6 +94,6 @@ def predict(
     """What a trained model says about raw `data`, which is encoded exactly as the training data was.
 
     `data` is a file or a folder; an array of examples; one row of a table, as a dict; or a list of such rows,
-    of paths, or of lines of text. `model` and `fleet` are as for `Predictor`, which is quicker for many calls.
+    of paths, or of lines. `model` and `fleet` are as for `Predictor`, which is quicker for many calls.
     """
     return Predictor(model, fleet=fleet)(data)

@@ -1,13 +1,13 @@
 """Looking at a sample of the user's data to choose its [data] settings."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from pocketfed.models.data.examples import Array
+from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.data.federation import Federation, divide
 from pocketfed.models.data.own_data import DEFAULT_IMAGE_SIZE, kind_of, load_own_data
 from pocketfed.models.data.source import Source
@@ -40,13 +40,13 @@ class Findings:
             f"{len(examples):,} examples {whose} {len(sizes):,} clients, "
             f"who train on {min(sizes):,} to {max(sizes):,} each."
         )
-        if schema.holds_back:
-            yield f"Each client holds back about {schema.holdout:.0%} to score on ({self.federation.held.sum():,} in all)."
+        if held := self.federation.held.sum():
+            yield f"Each client holds back about {schema.holdout:.0%} to score on ({held:,} in all)."
         yield self._task()
         if schema.kind == "table":
             worded = [column.name for column in schema.columns if column.scaling is None]
-            listed = f" ({_listed(worded)})" if worded else ""
-            yield f"Input columns: {len(schema.columns) - len(worded):,} of numbers, {len(worded):,} of categories{listed}."
+            numbers, listed = len(schema.columns) - len(worded), f" ({_listed(worded)})" if worded else ""
+            yield f"Input columns: {numbers:,} of numbers, {len(worded):,} of categories{listed}."
             if gaps := np.isnan(examples.x).any(axis=1).sum():
                 yield f"Rows with missing cells: {gaps:,}. A missing number counts as its column's mean."
         elif schema.kind != "text":
@@ -66,9 +66,9 @@ class Findings:
             return (
                 f"Task: regression, with {label} as a quantity (--task classification if it numbers classes)."
             )
-        if not schema.label_names:
-            return f"Task: {self.task}, with {label} as numbered classes (--task regression if it is a quantity)."
-        return f"Task: classification of {label} into {len(schema.label_names):,} classes ({_listed(schema.label_names)})."
+        if not (names := schema.label_names):
+            return f"Task: {self.task}, with numbered classes (--task regression if they are quantities)."
+        return f"Task: classification of {label} into {len(names):,} classes ({_listed(names)})."
 
 
 def examine(data: DataSettings, task: Task | None) -> Findings:
@@ -83,7 +83,7 @@ def examine(data: DataSettings, task: Task | None) -> Findings:
     if kind == "table" and (constant := _constant_columns(source)):
         verdicts.drop |= constant
         data = dataclasses.replace(data, drop=(*data.drop, *constant))
-        source = _load(data, task)
+        source = _without_columns(source, constant)
     if kind == "images" and {"train", "test"} <= {name.lower() for name in source.schema.label_names}:
         raise PocketfedError(f"{path} has train and test folders: give them as --data and --test-data")
     task = task or _task_of(source)
@@ -132,6 +132,16 @@ def _constant_columns(source: Source) -> dict[str, str]:
         elif known.min() == known.max() and (column.scaling is not None or len(known) == len(values)):
             found[column.name] = "never changes"
     return found
+
+
+def _without_columns(source: Source, names: Collection[str]) -> Source:
+    kept = [at for at, column in enumerate(source.schema.columns) if column.name not in names]
+    if not kept:
+        raise PocketfedError("no column that is left to learn from ever changes")
+    schema = dataclasses.replace(source.schema, columns=tuple(source.schema.columns[at] for at in kept))
+    test = source.test and Examples(source.test.x[:, kept], source.test.y)
+    examples = Examples(source.examples.x[:, kept], source.examples.y)
+    return dataclasses.replace(source, schema=schema, examples=examples, test=test)
 
 
 def _task_of(source: Source) -> Task:

@@ -1,6 +1,7 @@
 """A first model for each form of data, with training settings that suit it."""
 
 import itertools
+import textwrap
 from dataclasses import dataclass
 
 from pocketfed.models.errors import PocketfedError
@@ -19,6 +20,20 @@ class Recipe:
     rounds: int = 100
 
 
+_MODEL = '''\
+"""A first model: {summary}. The shapes of its input and output follow from the data."""
+
+import keras
+from keras import layers
+
+
+def build() -> keras.Model:
+    return keras.Sequential(
+        [
+{layers}
+        ]
+    )
+'''
 _FEW_EXAMPLES = 1000
 _SEQUENCE = Recipe(
     "convolutions along the first axis",
@@ -55,13 +70,9 @@ def model_source(findings: Findings) -> tuple[str, Recipe]:
     shape = schema.image_shape or sample.x.shape[1:] or (1,)
     recipe = recipe_for(findings, shape)
     dtype = ', dtype="int32"' if findings.task == "tokens" else ""
-    layers = "".join(f"            {layer},\n" for layer in (f"keras.Input({shape}{dtype})", *recipe.layers))
-    ending = "".join(f"            {line}\n" for line in _ending(findings))
-    return (
-        f'"""A first model: {recipe.summary}. Change anything but the shapes of its input and output."""\n\n'
-        "import keras\nfrom keras import layers\n\n\n"
-        f"def build() -> keras.Model:\n    return keras.Sequential(\n        [\n{layers}{ending}        ]\n    )\n"
-    ), recipe
+    lines = [f"{layer}," for layer in (f"keras.Input({shape}{dtype})", *recipe.layers)] + _ending(findings)
+    layers = textwrap.indent("\n".join(lines), " " * 12)
+    return _MODEL.format(summary=recipe.summary, layers=layers), recipe
 
 
 def _dense(examples: int, *, flatten: bool) -> Recipe:

@@ -29,14 +29,14 @@ class Inputs:
 
 
 def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[Inputs]:
-    """`raw` is a file or folder, an array of examples, one row of a table, or a list of rows, paths or lines."""
+    """`raw` is a path, an array of examples, one row of a table, or a list of rows, paths or lines."""
     if isinstance(raw, str | os.PathLike):
         if not (files := data_files(Path(raw), SUFFIXES[schema.kind])):
             raise PocketfedError(f"{raw} holds no {', '.join(SUFFIXES[schema.kind][:4])} file")
         for file in files:
             yield from _read_file(file, schema)
         return
-    items = [raw] if isinstance(raw, Mapping) else raw
+    items: Any = [raw] if isinstance(raw, Mapping) else raw
     if len(items) == 0:
         return
     if schema.kind == "table" and all(isinstance(item, Mapping) for item in items):

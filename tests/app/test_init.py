@@ -25,7 +25,7 @@ def start(folder, columns, **options):
 def test_columns_that_would_mislead_are_left_out_and_no_others(tmp_path):
     rows = np.arange(ROWS)
     misleading = {
-        "n": rows % 50,
+        "n": rows % 100,
         "shuffled": RANDOM.permutation(ROWS),
         "PassengerId": RANDOM.integers(10**6, size=ROWS),
         "day": [f"2024-03-0{row % 3 + 1}" for row in rows],
@@ -36,6 +36,7 @@ def test_columns_that_would_mislead_are_left_out_and_no_others(tmp_path):
     }
     useful = {
         "uv_index": RANDOM.uniform(0, 11, ROWS),
+        "hour": rows % 24,
         "humid": RANDOM.integers(100, size=ROWS),
         "reaction time": RANDOM.uniform(0, 2, ROWS),
         "alarm": (rows == 77).astype(int),

@@ -57,7 +57,8 @@ def table(path):
 def test_activity_recognition(follow, needs_mosquitto, capsys):
     header, rows = readings(240).split("\n", 1)
     attributes = "".join(f'@attribute "{name}" numeric\n' for name in header.split(",")[:-1])
-    arff = f'@relation made_up\n\n{attributes}@attribute class{{ "Walking" }}\n\n@data\n{rows.replace(",,", ",?,")}'
+    arff = f'@relation made_up\n\n{attributes}@attribute class{{ "Walking" }}\n\n@data\n'
+    arff += rows.replace(",,", ",?,")
     Path("WISDM_ar_v1.1_transformed.arff").write_text(arff, newline="\r\n")
     follow(TABLES)
 
@@ -77,12 +78,15 @@ def test_fine_tuning(follow, monkeypatch):
     mobile_net = keras.applications.MobileNetV2
 
     def without_download(*arguments, weights, **options):
-        """Random weights lose the image within a few layers, unless batch normalisation has seen some."""
+        """Random weights keep an image's colour only if each activation is held in its linear range."""
         base = mobile_net(*arguments, weights=None, **options)
         for layer in base.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.0
-        base(np.random.default_rng(0).uniform(-1, 1, (16, 1, 1, 3)) * np.ones((96, 96, 1)), training=True)
+                layer.beta.assign_add(np.full(layer.beta.shape, 3, "f"))
+        rescaled = keras.layers.BatchNormalization(momentum=0.0, epsilon=1e-5)(base.output)
+        base, random = keras.Model(base.input, rescaled), np.random.default_rng(0)
+        base(random.uniform(-1, 1, (16, 1, 1, 3)) + random.normal(0, 0.2, (16, 96, 96, 3)), training=True)
         return base
 
     monkeypatch.setattr(keras.applications, "MobileNetV2", without_download)
