@@ -24,7 +24,6 @@ _ADVICE = {
     "MaxPool3D": "use MaxPooling2D inside TimeDistributed",
     "AvgPool3D": "use AveragePooling2D inside TimeDistributed",
     "ResizeBilinear": 'use UpSampling2D with interpolation="nearest", or resize the data beforehand',
-    "ImageProjectiveTransformV3": "augment the data outside the model",
     "MirrorPad": "use ZeroPadding2D",
     "EagerPyFunc": "write it in TensorFlow ops",
     "PyFunc": "write it in TensorFlow ops",
@@ -87,6 +86,8 @@ class Translator:
         match node.op:
             case "Const":
                 return attributes["value"]
+            case "Placeholder":  # Any variable but a weight.
+                raise UnsupportedError("keeps a random generator or other state; augment outside the model")
             case "PartitionedCall" | "StatefulPartitionedCall":
                 return self._call(attributes["f"], inputs)
             case "While" | "StatelessWhile":
@@ -191,7 +192,7 @@ def _attributes_of(rule: Callable[..., Any]) -> list[str] | None:
 def _can_fold(op: str) -> bool:
     definition = op_def_registry.get(op)
     opaque = any(result.type in (tf.variant, tf.resource) for result in definition.output_arg)
-    return not (definition.is_stateful or opaque or op in ("Identity", "IdentityN", "Placeholder"))
+    return not (definition.is_stateful or opaque or op in ("Identity", "IdentityN"))
 
 
 def _fold(node: _Node, inputs: Sequence[Value]) -> list[Value]:

@@ -19,6 +19,7 @@ from pocketfed.models.training.architectures import NAMED_MODELS
 
 # The user's file runs under this name, so that whatever it is called it shadows no other module.
 _MODULE = "pocketfed_user_model"
+_WRAPPINGS = ("Exception encountered when calling layer", "in user code:")
 
 
 def build_model(settings: ModelSettings, folder: Path) -> keras.Model:
@@ -58,19 +59,27 @@ def reporting_faults(settings: ModelSettings, folder: Path) -> Iterator[None]:
     """Turn whatever the user's code raises into one line that gives the file and line."""
     try:
         yield
-    except PocketfedError:
-        raise
-    except (Exception, SystemExit) as error:
-        if settings.file is None:
-            raise
+    except (Exception, SystemExit) as caught:
+        error = _unwrapped(caught)
+        if isinstance(error, PocketfedError) or settings.file is None:
+            raise error from None
         path = str(_locate(settings, folder)[0])
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
         if isinstance(error, SyntaxError) and error.filename == path:
             raise PocketfedError(f"{path}, line {error.lineno}: {error.msg}") from error
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise PocketfedError(f"{place}: {type(error).__name__}: {_gist(error)}") from error
+        # AutoGraph runs a rewritten copy of a layer's code, and gives the original lines in its message.
+        frames = "".join(traceback.format_tb(caught.__traceback__)) + str(caught)
+        lines = re.findall(rf'File "{re.escape(path)}", line (\d+)', frames)
+        layers = re.findall(r"when calling layer .([^\s]+). \(type", str(caught))
+        place = f", line {lines[-1]}" if lines else f", layer {layers[-1]!r}" if layers else ""
+        gist = " ".join(str(error).split())
+        raise PocketfedError(f"{path}{place}: {type(error).__name__}: {gist:.300}") from error
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Keras and AutoGraph raise an error anew, with the layers and arguments that it passed in its message."""
+    while error.__context__ and str(error).lstrip().startswith(_WRAPPINGS):
+        error = error.__context__
+    return error
 
 
 def _locate(settings: ModelSettings, folder: Path) -> tuple[Path, str]:
@@ -85,10 +94,3 @@ def _importing_from(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(folder))
-
-
-def _gist(error: BaseException) -> str:
-    """Keras wraps a message in the layers that it passed through and the arguments that they got."""
-    message = re.split(r"Call arguments received by", str(error))[0]
-    message = re.sub(r"Exception encountered when calling layer .*", "", message)
-    return f"{' '.join(message.split()):.300}"

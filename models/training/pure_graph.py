@@ -62,7 +62,8 @@ class PureGraph:
         return [name.removeprefix("out_") for name in names if name.startswith("out_")]
 
     def __call__(self, inputs: Tensors) -> dict[str, tf.Tensor]:
-        results = self._function(*(inputs[name] for name in self.inputs))
+        tensors = [tf.convert_to_tensor(inputs[name], spec.dtype) for name, spec in self.inputs.items()]
+        results = self._function.get_concrete_function()(*tensors)
         return dict(zip(self.outputs, results, strict=True))
 
     @functools.cached_property

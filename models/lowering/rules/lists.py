@@ -44,6 +44,10 @@ def _stack(source: TensorList, shape: Value, *, element_dtype: Any) -> Value:
 
 RULES: dict[str, Callable[..., Any]] = {
     "EmptyTensorList": lambda shape, limit: TensorList(()),
+    # A branch hands its intermediate values to its gradient in these.
+    "OptionalFromValue": lambda *values: TensorList(values),
+    "OptionalGetValue": lambda optional: optional.items,
+    "OptionalNone": lambda: TensorList(()),
     "TensorListElementShape": lambda source: indices(source.element_shape()),
     "TensorListFromTensor": lambda x, shape: TensorList(tuple(unstack(x))),
     "TensorListGetItem": _get,

@@ -23,7 +23,7 @@ from pocketfed.models.lowering.ir.arithmetic import (
 )
 from pocketfed.models.lowering.ir.products import matmul
 from pocketfed.models.lowering.ir.shaping import around, reshape, resized, transpose
-from pocketfed.models.lowering.ir.values import UnsupportedError, Value, indices, node
+from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant, indices, node
 from pocketfed.models.lowering.rules.lists import TensorList
 
 _BINARY = {
@@ -87,6 +87,13 @@ def _arg_max(x: Value, axis: Value) -> Value:
     return reshape(best, resized(x.shape, place))
 
 
+def _running_sum(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
+    place = axis.ints()[0] % x.rank
+    earlier = constant(np.tri(x.shape[place], k=-exclusive), np.float32)
+    rows = transpose(around(cast(x, np.float32), place), (0, 2, 1))
+    return cast(reshape(transpose(matmul(rows, earlier, flip_b=not reverse), (0, 2, 1)), x.shape), x.dtype)
+
+
 def _power(x: Value, exponent: Value) -> Value:
     if exponent.fill in (1, 2, 3, 4) and exponent.size == 1:
         return functools.reduce(multiply, [x] * int(exponent.data.item()))
@@ -147,8 +154,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "ArgMax": _arg_max,
     "BatchMatMulV2": lambda a, b, *, adj_x, adj_y: matmul(a, b, flip_a=adj_x, flip_b=adj_y),
     "Cast": lambda x, *, DstT: cast(x, DstT.as_numpy_dtype),
+    "Cumsum": _running_sum,
     "DivNoNan": lambda a, b: select(binary("EQUAL", b, 0), 0, divide(a, b)),
     "Einsum": _einsum,
+    "IsFinite": lambda x: binary("LESS", unary("ABS", x), math.inf),
     "L2Loss": lambda x: multiply(sum_over(square(reshape(x, [-1])), [0]), 0.5),
     "Log1p": lambda x: unary("LOG", arithmetic.add(x, 1)),
     "MatMul": lambda a, b, *, transpose_a, transpose_b: matmul(a, b, flip_a=transpose_a, flip_b=transpose_b),

@@ -123,6 +123,7 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
         ((4, 4, 4, 2), lambda: L.Conv3D(2, 2, name="odd"), r"\(Conv3D\) uses the op Conv3D.*use Conv2D"),
         ((4, 4, 2), lambda: L.UpSampling2D(interpolation="bilinear", name="odd"), 'interpolation="nearest"'),
         ((4, 4, 2), lambda: L.Conv2D(2, 2, groups=2, name="odd"), "groups=1"),
+        ((4, 4, 2), lambda: L.RandomFlip(name="odd"), "augment outside the model"),
         ((4,), lambda: L.Lambda(tf.math.lgamma, name="odd"), "uses the op Lgamma"),
         (
             (4,),

@@ -205,6 +205,12 @@ MODELS = {
         (5,), L.Dense(4, kernel_regularizer="l2", bias_regularizer=keras.regularizers.L1L2(0.1, 0.1))
     ),
     "custom layer": lambda: classifier(SERIES, L.Dense(3), Gate()),
+    "sums and crops": lambda: classifier(
+        IMAGE,
+        L.Dense(2),
+        L.CenterCrop(4, 5),
+        lambda x: tf.reduce_logsumexp(tf.cumsum(x, 1, exclusive=True), 2),
+    ),
     "custom loop": lambda: classifier(SERIES, L.Dense(3), Smoother()),
 }
 

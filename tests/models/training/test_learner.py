@@ -71,6 +71,7 @@ def test_the_task_can_be_named(build):
         (source("L.Dense(3, trainable=False)"), {}, "no trainable weights"),
         (source("L.Dense(3, name='d', kernel_constraint='non_neg')"), {}, "'d'.*weight constraint"),
         (source("L.Dense(3, name='d', activity_regularizer='l2')"), {}, "'d'.*activity regulariser"),
+        (source("L.SpectralNormalization(L.Dense(3), name='d')"), {}, "layer 'd'"),
         (source("L.Dense(3, name='d', dtype='float64')"), {}, "'d'.*float64"),
         (
             source("L.BatchNormalization(name='n'), L.Dense(3)"),
