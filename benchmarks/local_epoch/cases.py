@@ -116,7 +116,5 @@ def flex_model(model: keras.Model, batch: int, examples: Examples) -> bytes:
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
         converter.experimental_enable_resource_variables = True
-        converter._experimental_lower_tensor_list_ops = (
-            False  # The gradient of an LSTM needs them as they are.
-        )
+        converter._experimental_lower_tensor_list_ops = False  # An LSTM's gradient needs them.
         return bytes(converter.convert())

@@ -69,9 +69,8 @@ def main() -> None:
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
     options = parser.parse_args()
 
-    print(
-        "| Model | B | pocketfed, ms | Flex, ms | PyTorch, ms | pocketfed, MB | Flex, MB | PyTorch, MB | Compile, s |"
-    )
+    columns = [f"{name}, {unit}" for unit in ("ms", "MB") for name in ("pocketfed", "Flex", "PyTorch")]
+    print("|", " | ".join(["Model", "B", *columns, "Compile, s"]), "|")
     print("|---" * 9 + "|")
     for name in options.models:
         examples = cases.client_data(name, options.data)

@@ -1,5 +1,6 @@
 """The same models in eager PyTorch, from the same weights, with images channels-last as oneDNN prefers."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -51,9 +52,7 @@ class Residual(nn.Module):
 
 
 def dense(*sizes):
-    layers = [
-        each for pair in zip(sizes, sizes[1:], strict=False) for each in (nn.Linear(*pair), nn.ReLU(True))
-    ]  # noqa: RUF007
+    layers = [each for pair in itertools.pairwise(sizes) for each in (nn.Linear(*pair), nn.ReLU(True))]
     return [Rows(), *layers[:-1]]
 
 

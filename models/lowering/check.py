@@ -19,7 +19,7 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     """Raises a PocketfedError unless LiteRT trains and scores `sample` as Keras does.
 
     Rounding can tip a ReLU or a max-pool that is on the edge, and so change a gradient. That is a matter of
-    particular examples, while a wrong graph is wrong on all of them: so one batch that agrees is proof enough.
+    particular examples, while a wrong graph is wrong on all of them: so one batch that agrees is enough.
     """
     runtime = Runtime(content, learner.spec)
     weights = learner.spec.flatten(learner.initial_weights)

@@ -58,7 +58,8 @@ class _Writer:
         self._buffers: dict[Value, int] = {}
 
     def add(self, name: str, signature: Signature) -> None:
-        inputs, outputs = signature.inputs, {}
+        inputs = signature.inputs
+        outputs: dict[str, Value] = {}
         for key, value in signature.outputs.items():
             # Each output needs a tensor of its own, which some op writes.
             while not value.inputs or value in outputs.values():

@@ -160,7 +160,7 @@ class _TrainSignature:
     def run(self, x: Array, y: Array, steps: Steps) -> float:
         """Compute the update for `steps`, and return their loss summed over examples."""
         x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
-        self.feed(y=y[steps.rows], mask=steps.mask, count=steps.count, seed=steps.seed)
+        self.feed(y=y[steps.rows], mask=steps.mask, count=steps.labels, seed=steps.seed)
         with _reporting_faults():
             self._interpreter.invoke()
         return float(sum(map(operator.mul, self._views["loss"]().tolist(), steps.batch_examples.tolist())))

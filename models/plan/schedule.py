@@ -15,7 +15,7 @@ class Steps(NamedTuple):
 
     rows: Array  # The example in each row. Spare rows repeat a real one, so that they compute nothing odd.
     mask: Array  # 1 in rows that count, 0 in spare ones.
-    count: Array  # Labels in the step's whole batch.
+    labels: Array  # How many the step's whole batch has.
     seed: Array  # The epoch's seed, the batch's number, and the step's first row within the batch.
     batch_examples: Array
     ends_batch: Array
@@ -55,7 +55,7 @@ def _epoch_steps(epoch: Epoch, labels: Array, batch_size: BatchSize, rows: int) 
     return Steps(
         rows=epoch.order[np.minimum(positions, batch_ends[:, None] - 1)],
         mask=(positions < batch_ends[:, None]).astype(np.float32),
-        count=counts[batch].astype(np.float32),
+        labels=counts[batch].astype(np.float32),
         seed=np.stack([np.full_like(batch, epoch.seed), batch, starts % size], axis=1).astype(np.int32),
         batch_examples=batch_ends - batch * size,
         ends_batch=starts + rows >= batch_ends,

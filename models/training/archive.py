@@ -94,11 +94,10 @@ def _saved(model: keras.Model) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "model.keras")
         try:
-            model.save(path)
+            model.save(path, save_format="keras_v3")  # Off the main thread, the suffix is not enough.
         except (NotImplementedError, TypeError) as error:
-            raise PocketfedError(
-                f"Keras cannot save the model; give its custom layers a get_config(): {' '.join(str(error).split()):.120}"
-            ) from error
+            reason = f"{' '.join(str(error).split()):.120}"
+            raise PocketfedError(f"Keras cannot save the model; give it a get_config(): {reason}") from error
         return _unzipped(path.read_bytes())
 
 

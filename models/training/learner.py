@@ -14,7 +14,7 @@ from pocketfed.models.training.archive import archive_model
 from pocketfed.models.training.inspection import inspect_model
 from pocketfed.models.training.loading import build_model, reporting_faults, seeded
 from pocketfed.models.training.stateless import learning_batch_norms, refusal
-from pocketfed.models.training.step import trace_scoring, trace_step
+from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
 _MOST_ROWS = 256
@@ -125,7 +125,7 @@ def build_learner(
     model: ModelSettings, training: TrainingSettings, *, folder: Path, sample: Examples
 ) -> Learner:
     """The learner for an experiment's model. `sample` is training data with all of the labels' variety."""
-    with seeded(training.seed), reporting_faults(model, folder):
+    with TRACING, seeded(training.seed), reporting_faults(model, folder):
         return Learner(build_model(model, folder), training, sample, model.task)
 
 

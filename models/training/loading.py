@@ -76,7 +76,7 @@ def reporting_faults(settings: ModelSettings, folder: Path) -> Iterator[None]:
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """Keras and AutoGraph raise an error anew, with the layers and arguments that it passed in its message."""
+    """Keras and AutoGraph raise an error anew, with the layers that it passed through in its message."""
     while error.__context__ and str(error).lstrip().startswith(_WRAPPINGS):
         error = error.__context__
     return error

@@ -1,4 +1,4 @@
-"""A traced function as a self-contained GraphDef: the one form that TensorFlow runs and the compiler reads."""
+"""A traced function as a self-contained GraphDef: what TensorFlow runs and the compiler reads."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

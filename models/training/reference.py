@@ -8,7 +8,7 @@ import tensorflow as tf
 from pocketfed.models.data.examples import Examples, Vector
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
-from pocketfed.models.training.step import call_model
+from pocketfed.models.training.step import TRACING, call_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,9 @@ def keras_step(
     try:
         model.set_weights(spec.unflatten(weights, before))
         inputs = learner.step.inputs
-        loss, gradients = differentiate.get_concrete_function(inputs["x"], inputs["y"])(
+        with TRACING:
+            traced = differentiate.get_concrete_function(inputs["x"], inputs["y"])
+        loss, gradients = traced(
             tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
         )
         drift = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]

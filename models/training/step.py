@@ -4,6 +4,7 @@ TensorFlow runs these graphs as they are, and the compiler turns the same graphs
 """
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 import keras
@@ -16,6 +17,9 @@ from pocketfed.models.training.noise import seeded_noise
 from pocketfed.models.training.pure_graph import PureGraph, Tensors
 from pocketfed.models.training.stateless import all_layers, masked_batch_norm, reading_from, refusal
 from pocketfed.models.training.tasks import Objective
+
+# Tracing changes settings of the whole process: random seeds, random ops and layer names.
+TRACING = threading.Lock()
 
 
 def trace_step(model: keras.Model, spec: ModelSpec, objective: Objective) -> PureGraph:
@@ -94,7 +98,7 @@ def _examples(spec: ModelSpec) -> dict[str, tf.TensorSpec]:
 
 
 def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
-    """As Keras's `fit` would: AutoGraph converts custom layers, and a model with no declared input gets floats."""
+    """As `fit` would: AutoGraph converts custom layers, and a model that declares no input gets floats."""
     with _inlining_functions(), ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED):
         return model(x if model.inputs else tf.cast(x, tf.float32), training=training)
 

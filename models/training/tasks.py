@@ -40,7 +40,7 @@ class Objective:
         return tf.sigmoid(scores) if self.task == "binary" else tf.nn.softmax(scores)
 
     def counted(self, y: tf.Tensor) -> tf.Tensor:
-        """1 for each label that counts and 0 for padding. Like the next two, it has a row for each example."""
+        """1 for each label that counts and 0 for padding. Like the next two, a row for each example."""
         y = tf.cast(self._in_rows(y), tf.float32)
         return tf.minimum(tf.abs(y - PADDING_TOKEN), 1) if self.task == "tokens" else tf.ones_like(y)
 
@@ -93,7 +93,8 @@ def choose_objective(
         fits, label_shape = labels == math.prod(output_shape[:-1]) and not label_per_output, output_shape[:-1]
     if not fits:
         raise PocketfedError(
-            f"the model's output of shape {output_shape} does not suit {task} with labels of shape {y.shape[1:]}"
+            f"the model's output of shape {output_shape} does not suit {task} "
+            f"with labels of shape {y.shape[1:]}"
         )
     if task == "regression":
         return Objective(task, link, label_shape, None)
@@ -109,7 +110,8 @@ def choose_objective(
         raise PocketfedError(f"{task} needs whole numbers as labels, and some have a fraction")
     if not 0 <= y.min() <= y.max() < classes:
         raise PocketfedError(
-            f"the model tells {classes} classes apart, but the labels run from {int(y.min())} to {int(y.max())}"
+            f"the model tells {classes} classes apart, "
+            f"but the labels run from {int(y.min())} to {int(y.max())}"
         )
     return Objective(task, link, label_shape, classes)
 

@@ -4,6 +4,8 @@ XNNPACK takes CONV_2D only with a constant kernel, and the runtime's own is six 
 that is being trained is multiplied by its input's patches, a few images at a time to stay in the cache.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pocketfed.models.lowering.ir.arithmetic import multiply, sum_over, total
@@ -64,7 +66,7 @@ def depthwise_input_gradient(grad: Value, kernel: Value, window: Window) -> Valu
     return sum_over(reshape(copies, (*copies.shape[:3], *kernel.shape[2:])), [4])
 
 
-def _built_in(op: str, x: Value, kernel: Value, window: Window, filters: int, **options: int) -> Value:
+def _built_in(op: str, x: Value, kernel: Value, window: Window, filters: int, **options: Any) -> Value:
     down, across = window.down, window.across
     is_same = down == down.same() and across == across.same()
     if not is_same:

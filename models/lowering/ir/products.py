@@ -37,7 +37,7 @@ def matmul(a: Value, b: Value, *, flip_a: bool = False, flip_b: bool = False) ->
 
 
 def outer(left: Value, right: Value) -> Value:
-    """The sum of the outer products of their rows: a weight's gradient. It stays whole until `expand_outer`."""
+    """The sum of their rows' outer products: a weight's gradient. It is factored until `expand_outer`."""
     return node("outer", [left, right], (left.shape[1], right.shape[1]))
 
 

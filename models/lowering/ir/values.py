@@ -89,7 +89,7 @@ def zeros(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Value:
 def node(
     op: str, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike = None, **options: Any
 ) -> Value:
-    """`options` are fields of the op's table in the TFLite schema. The dtype defaults to the first input's."""
+    """`options` are fields of the op's table in the TFLite schema. `dtype` defaults to the first input's."""
     narrow = tuple(indices(each.data) if each.dtype == np.int64 else each for each in inputs)
     value = Value(op, narrow, tuple(shape), np.dtype(narrow[0].dtype if dtype is None else dtype), options)
     key = (op, tuple(map(id, narrow)), value.shape, value.dtype, tuple(sorted(options.items())))

@@ -44,14 +44,14 @@ class Span:
         return Span(self.length, self.kernel, self.stride, self.dilation, extra // 2, extra - extra // 2)
 
     def backwards(self) -> "Span":
-        """The window of the gradient: a flipped kernel over the outputs, once they are spread by the stride."""
+        """The gradient's window: a flipped kernel over the outputs, once the stride has spread them."""
         spread, before = (self.outputs - 1) * self.stride + 1, self.reach - 1 - self.before
         return Span(spread, self.kernel, 1, self.dilation, before, self.length + self.before - spread)
 
     def pixels(self) -> Array:
         """For each output and each tap of the kernel. Those in the padding are out of range."""
         starts = np.arange(self.outputs) * self.stride - self.before
-        return starts[:, None] + np.arange(self.kernel) * self.dilation
+        return np.asarray(starts[:, None] + np.arange(self.kernel) * self.dilation)
 
 
 @dataclass(frozen=True)

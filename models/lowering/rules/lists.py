@@ -1,4 +1,4 @@
-"""Tensor lists, in which loops keep their steps. Loops are unrolled, so a list exists only while compiling."""
+"""Tensor lists, in which loops keep their steps. Loops are unrolled, so no list reaches the file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

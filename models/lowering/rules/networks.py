@@ -76,7 +76,7 @@ def _pool(op: str, x: Value, attributes: dict[str, Any]) -> Value:
 
 
 def _max_pool_grad(x: Value, y: Value, grad: Value, **attributes: Any) -> Value:
-    """Each tap in turn takes what is left if it holds the maximum. So a tie goes to the first, as it should."""
+    """Each tap in turn takes what is left if it holds the maximum. So a tie goes to the first."""
     window = _pooling_window(x.shape, attributes)
     y, left = (reshape(each, (x.shape[0], -1, x.shape[3])) for each in (y, grad))
     shares = []

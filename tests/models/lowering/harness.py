@@ -1,4 +1,4 @@
-"""Trains a model in LiteRT and, independently of the product's step, with Keras's own losses and variables."""
+"""Trains a model in LiteRT and, apart from the product's step, with Keras's own losses and variables."""
 
 import keras
 import numpy as np

@@ -112,7 +112,7 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
         if isinstance(layer, L.BatchNormalization):  # Untrained, the features would fade away to nothing.
             layer.beta.assign(np.random.default_rng(0).uniform(0, 0.5, layer.beta.shape))
     base.trainable = False
-    learner, runtime, weights = assert_trains_like_keras(classifier((32, 32, 3), base), learning_rate=0.005)
+    learner, _, weights = assert_trains_like_keras(classifier((32, 32, 3), base), learning_rate=0.005)
     assert weights.shape == (1280 * 3 + 3,)
     assert len(compile_model(learner)) < 1.3 * 4 * base.count_params()
 

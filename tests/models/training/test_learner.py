@@ -1,4 +1,5 @@
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -33,6 +34,17 @@ def test_the_seed_decides_the_initial_weights_and_the_saved_file(build):
     assert first.save_keras() == again.save_keras()
     np.testing.assert_array_equal(first.initial_weights[0], again.initial_weights[0])
     assert not np.allclose(first.initial_weights[0], other.initial_weights[0])
+
+
+def test_learners_can_be_built_and_saved_on_other_threads(tmp_path):
+    def saved(_):
+        sample = Examples(np.zeros((6, 28, 28, 1), np.float32), Y)
+        return build_learner(
+            ModelSettings(name="2nn"), TrainingSettings(), folder=tmp_path, sample=sample
+        ).save_keras()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(saved, range(3))) == {saved(None)}
 
 
 def test_a_file_as_windows_saves_it(build):

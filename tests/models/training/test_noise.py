@@ -11,7 +11,7 @@ def draws(seed, batch, draw=tf.random.uniform):
 
 def test_uniform_numbers_are_even_and_unrelated():
     first, second_site = draws(0, 0)
-    assert 0 <= first.min() and first.max() < 1
+    assert 0 <= first.min() < first.max() < 1
     counts = np.histogram(first, 100, (0, 1))[0]
     assert np.sum((counts - 1000) ** 2 / 1000) < 150  # Chi-squared with 99 degrees of freedom.
     others = [second_site, draws(1, 0)[0], draws(0, 1)[0], np.roll(first, 1, 0), np.roll(first, 1, 1)]
