@@ -43,12 +43,11 @@ class Residual(nn.Module):
         shrinks = inputs != filters
         first = same(nn.Conv2d(inputs, filters, 3, 2), 1) if shrinks else nn.Conv2d(inputs, filters, 3, 1, 1)
         self.first = nn.Sequential(normalised(first, filters), nn.ReLU(True))
-        self.second = nn.Conv2d(filters, filters, 3, 1, 1)
+        self.second = normalised(nn.Conv2d(filters, filters, 3, 1, 1), filters)
         self.shortcut = nn.Conv2d(inputs, filters, 1, 2) if shrinks else nn.Identity()
-        self.norm = nn.BatchNorm2d(filters, eps=1e-3, momentum=0.01)
 
     def forward(self, x):
-        return torch.relu(self.shortcut(x) + self.norm(self.second(self.first(x))))
+        return torch.relu(self.shortcut(x) + self.second(self.first(x)))
 
 
 def dense(*sizes):
