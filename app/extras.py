@@ -7,14 +7,13 @@ from typing import Literal
 
 from pocketfed.models.errors import PocketfedError
 
-Extra = Literal["server", "workstation", "images", "cluster", "privacy"]
+Extra = Literal["server", "workstation", "images", "cluster"]
 
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "server": ("amqtt", "cryptography", "jinja2", "matplotlib"),
     "workstation": ("tensorflow", "tensorflow_federated"),
     "images": ("PIL",),
     "cluster": ("distributed",),
-    "privacy": ("cryptography", "dp_accounting"),
 }
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from pocketfed.broker.protocol.messages import Answer, Problem, Task
+from pocketfed.broker.protocol.messages import Answer, Problem, Task, inline
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import BlobRef
@@ -28,6 +28,13 @@ class Result:
     answer: Answer
     blob: Blob | None = None
 
+    @classmethod
+    def carrying(cls, content: bytes) -> "Result":
+        if (data := inline(content)) is not None:
+            return cls(Answer(data=data))
+        blob = Blob.of(content)
+        return cls(Answer(blob=blob.ref), blob)
+
 
 @dataclass(eq=False)
 class Assignment:
@@ -37,7 +44,12 @@ class Assignment:
     progress: float = 0.0
     is_started: bool = False
     is_abandoned: bool = False
+    is_reported: bool = False
     result: Result | None = None
+
+    def is_for(self, task: Task | None) -> bool:
+        """A task's download depends on what the device holds, so once that is done only its token counts."""
+        return task == self.task or (self.is_started and task is not None and task.token == self.task.token)
 
     def report(self, share: float) -> None:
         if self.is_abandoned:
@@ -51,7 +63,11 @@ class Worker(Protocol):
     def may_train(self) -> bool:
         """The owner's latest word. This one is called on the network thread, and must not wait."""
 
-    def load_plan(self, manifest: BlobRef, fetched: Blob | None) -> BlobRef | None:
+    def holds(self) -> str | None:
+        """The id of the model in hand. This one, too, is called on the network thread."""
+
+    def load_plan(self, offer: BlobRef, fetched: Blob | None) -> BlobRef | None:
         """Load the plan, or say which blob is still missing."""
 
-    def perform(self, assignment: Assignment, content: bytes) -> Result: ...
+    def perform(self, assignment: Assignment, content: bytes) -> Result | None:
+        """None if `content` does not lead from the model in hand to the task's."""

@@ -1,5 +1,6 @@
 """The device's end of the protocol."""
 
+import base64
 import contextlib
 import random
 
@@ -32,7 +33,6 @@ class Device(Machine):
         self._fetching_for: BlobRef | None = None  # The plan of which a part is being downloaded.
         self._download: Download | None = None
         self._assignment: Assignment | None = None
-        self._model: Blob | None = None  # The last one fetched: scoring it and training from it share it.
         self._is_resting = not worker.may_train()
         self._reminder: Reminder | None = None  # Set while a status is owed a reply.
         self._next_heartbeat = 0.0
@@ -107,10 +107,11 @@ class Device(Machine):
             self._reminder = None
         self._remark_on(orders)
         self._orders = orders
-        if self._assignment is not None and (
-            self._assignment.task != orders.task or self._plan != orders.plan
-        ):
-            self._abandon()
+        if self._assignment is not None:
+            if self._plan != orders.plan or not self._assignment.is_for(orders.task):
+                self._abandon()
+            elif not self._assignment.is_reported:  # A quick task needs no word before its answer.
+                self._report(now)
         self._obey(now)
 
     def _abandon(self) -> None:
@@ -144,25 +145,24 @@ class Device(Machine):
                 self._load_plan(orders.plan, None)
         elif orders.task is not None and self._assignment is None and not self._is_barred(orders.task):
             self._assignment = Assignment(orders.task)
-            if self._model is not None and self._model.ref == orders.task.blob:
-                self._perform(self._assignment, self._model.content)
+            if orders.task.blob is None:
+                self._perform(self._assignment, base64.b64decode(orders.task.data or ""))
             else:
                 self._fetch(orders.task.blob, now)
-            self._report(now)
 
-    def _load_plan(self, manifest: BlobRef, fetched: Blob | None) -> None:
+    def _load_plan(self, offer: BlobRef, fetched: Blob | None) -> None:
         def done(missing: BlobRef | None, now: float) -> None:
             self._is_loading = False
             if missing is None:
-                self._plan, self._fetching_for = manifest, None
+                self._plan, self._fetching_for = offer, None
                 self._report(now)
                 self._obey(now)
             else:
-                self._fetching_for = manifest
+                self._fetching_for = offer
                 self._fetch(missing, now)
 
         self._is_loading = True
-        self.jobs.append(Job(lambda: self._worker.load_plan(manifest, fetched), done))
+        self.jobs.append(Job(lambda: self._worker.load_plan(offer, fetched), done))
 
     def _fetch(self, ref: BlobRef, now: float) -> None:
         if self._download is None or self._download.ref != ref:  # Else it resumes.
@@ -198,7 +198,6 @@ class Device(Machine):
         if assignment is None:
             self._load_plan(self._orders.plan, blob)
         else:
-            self._model = blob
             self._perform(assignment, blob.content)
 
     def _perform(self, assignment: Assignment, content: bytes) -> None:
@@ -209,17 +208,22 @@ class Device(Machine):
             return None
 
         def done(result: Result | None, now: float) -> None:
-            if assignment is self._assignment:
+            if assignment is not self._assignment:
+                return
+            if result is None:  # Told what we really hold, the coordinator will send a blob that fits.
+                self._abandon()
+            else:
                 assignment.result, assignment.progress = result, 1.0
-                self._report(now)
                 self.is_finished = assignment.task.kind == "finish"
+            self._report(now)
 
         assignment.is_started = True
         self.jobs.append(Job(run, done))
 
     def _on_want(self, want: Want) -> None:
         result = None if self._assignment is None else self._assignment.result
-        if result is not None and result.blob is not None and result.blob.ref.sha256 == want.blob:
+        if result is not None and result.blob is not None and messages.short(result.blob.ref) == want.blob:
+            self._reminder = None  # It shows that our answer was heard.
             self._chunks.request(self._up, result.blob, want)
 
     def _report(self, now: float, reminder: Reminder | None = None) -> None:
@@ -232,12 +236,15 @@ class Device(Machine):
     def _send_status(self, *, leaving: bool = False, problem: messages.Problem | None = None) -> None:
         self._serial += 1
         latest, assignment = self._latest, self._assignment
+        if assignment is not None:
+            assignment.is_reported = True
         status = Status(
             session=self._session,
             serial=self._serial,
             coordinator=None if latest is None else latest.coordinator,
             heard=0 if latest is None else latest.serial,
-            plan=None if self._plan is None else self._plan.sha256,
+            plan=None if self._plan is None else messages.short(self._plan),
+            holds=self._worker.holds(),
             task=None if assignment is None else assignment.task.token,
             progress=0.0 if assignment is None else round(assignment.progress, 6),
             answer=None if assignment is None or assignment.result is None else assignment.result.answer,

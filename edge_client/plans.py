@@ -2,11 +2,13 @@
 
 import contextlib
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.files import from_json
-from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
+from pocketfed.models.compression.downloads import Model
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.manifest import BlobRef, Manifest
+from pocketfed.models.plan.offer import Offer
 from pocketfed.models.plan.runtime import Runtime
 from pocketfed.models.runs.device_state import DeviceState, KeptModel
 
@@ -26,32 +28,44 @@ class PlanCache:
         self._state, self._threads, self._keeps_models = state, threads, keeps_models
         self._fetched: dict[BlobRef, bytes] = {}
         self._loaded: LoadedPlan | None = None
-        self._kept: BlobRef | None = None
+        self._kept: tuple[BlobRef, str, int] | None = None
+        self._models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
 
     def load(self, ref: BlobRef, fetched: Blob | None) -> LoadedPlan | BlobRef:
-        """The plan whose manifest is `ref`, or the part of it that has to be fetched next."""
+        """The plan whose offer is `ref`, or the part of it that has to be fetched next."""
         if self._loaded is not None and self._loaded.ref == ref:
             return self._loaded
         if fetched is not None:
             self._fetched[fetched.ref] = fetched.content
             with contextlib.suppress(OSError):  # On a full or read-only card, it is fetched again next time.
                 self._state.keep(fetched.ref, fetched.content)
-        content = self._find(ref)
-        if content is None:
+        if (packed_offer := self._find(ref)) is None:
             return ref
-        manifest = from_json(Manifest, content, newest_format=PLAN_FORMAT)
-        graph = self._find(manifest.model_graph)
-        if graph is None:
-            return manifest.model_graph
+        offer = Offer.unpack(packed_offer)
+        if (packed_graph := self._find(offer.graph)) is None:
+            return offer.graph
         self._fetched.clear()
-        runtime = Runtime(graph, manifest.model, threads=self._threads)
-        self._loaded = LoadedPlan(ref, manifest, runtime, {ref: content, manifest.model_graph: graph})
+        runtime = Runtime(offer.unpack_graph(packed_graph), offer.manifest.model, threads=self._threads)
+        self._loaded = LoadedPlan(
+            ref, offer.manifest, runtime, {ref: packed_offer, offer.graph: packed_graph}
+        )
         return self._loaded
 
-    def keep_model(self, plan: LoadedPlan, source: BlobRef, weights: Vector, *, rounds_done: int) -> None:
-        if self._keeps_models and source != self._kept:
-            self._state.keep_model(KeptModel(manifest=plan.ref, round=rounds_done), weights, plan.blobs)
-            self._kept = source
+    def shared(self, model: Model) -> Model:
+        """One copy of each model, however many devices hold it."""
+        return self._models.setdefault(model.digest, model)
+
+    def keep_model(self, plan: LoadedPlan, model: Model, *, rounds_done: int) -> None:
+        if self._keeps_models and self._kept != (plan.ref, model.id, rounds_done):
+            self._state.keep_model(KeptModel(plan=plan.ref, round=rounds_done), model.weights, plan.blobs)
+            self._kept = plan.ref, model.id, rounds_done
+
+    def kept_model(self, plan: LoadedPlan) -> Model | None:
+        """The model from before a restart, which may spare most of a download."""
+        with contextlib.suppress(PocketfedError):
+            if (found := self._state.model()) is not None and len(found[1]) == plan.manifest.model.size:
+                return self.shared(Model.of(found[1]))
+        return None
 
     def _find(self, ref: BlobRef) -> bytes | None:
         if ref not in self._fetched and (content := self._state.find(ref)) is not None:

@@ -18,13 +18,17 @@ def run_devices(
     plans: PlanCache,
     *,
     may_train: Callable[[], bool] = lambda: True,
-    on_tick: Callable[[], None] = lambda: None,
+    secure_cohort: int | None = None,
 ) -> None:
     """Run a device for each id in `data`, each with its own connection, until the run is finished."""
     topics, machines = Topics(access.fleet), []
     for device, path in data.items():
         worker = LocalWorker(
-            device=checked_name(device, "device id"), data=path, plans=plans, may_train=may_train
+            device=checked_name(device, "device id"),
+            data=path,
+            plans=plans,
+            may_train=may_train,
+            secure_cohort=secure_cohort,
         )
         machines.append((Device(worker, topics=topics, device=device), access))
-    run_machines(machines, on_tick=on_tick)
+    run_machines(machines)

@@ -6,11 +6,14 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pocketfed.broker.protocol.messages import Answer, Problem
+from pocketfed.broker.protocol.messages import Answer, Problem, Task
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.edge_client.assignment import Assignment, DeviceError, Result
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
-from pocketfed.models.codec import decode_vector, encode_vector
+from pocketfed.edge_client.secure import SecureSums
+from pocketfed.models.compression.downloads import Model
+from pocketfed.models.compression.payload import decode_vector
+from pocketfed.models.compression.uploads import encode_update
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.inputs.local import Holdings, LocalData
@@ -22,53 +25,91 @@ log = logging.getLogger("pocketfed")
 
 class LocalWorker:
     def __init__(
-        self, *, device: str, data: Path, plans: PlanCache, may_train: Callable[[], bool] = lambda: True
+        self,
+        *,
+        device: str,
+        data: Path,
+        plans: PlanCache,
+        may_train: Callable[[], bool] = lambda: True,
+        secure_cohort: int | None = None,
     ) -> None:
         self._device, self._data, self._plans = device, LocalData(data), plans
-        self._may_train = may_train
+        self._may_train, self._sums = may_train, SecureSums(secure_cohort)
+        self._model: Model | None = None
         self._complaint: str | None = None
 
     def may_train(self) -> bool:
         return self._may_train()
 
-    def load_plan(self, manifest: BlobRef, fetched: Blob | None) -> BlobRef | None:
-        with _blamed_on("plan", "cannot load the coordinator's plan"):
-            plan = self._plans.load(manifest, fetched)
-        if not isinstance(plan, LoadedPlan):
-            return plan
+    def holds(self) -> str | None:
+        model = self._model
+        return None if model is None else model.id
+
+    def load_plan(self, offer: BlobRef, fetched: Blob | None) -> BlobRef | None:
+        with _blamed_on("plan", "cannot follow the coordinator's plan"):
+            plan = self._plans.load(offer, fetched)
+            if not isinstance(plan, LoadedPlan):
+                return plan
+            self._sums.check(plan.manifest)
         with _blamed_on("data", "the data does not fit the plan"):
             self._holdings = self._data.holdings(plan.manifest.schema, plan.manifest.model)
         self._plan = plan
+        if self._model is None or len(self._model.weights) != plan.manifest.model.size:
+            self._model = self._plans.kept_model(plan)
         return None
 
-    def perform(self, assignment: Assignment, content: bytes) -> Result:
+    def perform(self, assignment: Assignment, content: bytes) -> Result | None:
         task = assignment.task
         with _blamed_on("training", f"cannot {task.kind} in round {task.round}"):
-            weights = decode_vector(content, self._plan.manifest.model.size)
-            try:
-                rounds_done = task.round - (task.kind == "train")
-                self._plans.keep_model(self._plan, task.blob, weights, rounds_done=rounds_done)
-            except OSError as fault:
-                if task.kind == "finish":
-                    raise PocketfedError(f"cannot keep the final model: {fault}") from fault
-                self._complain(f"cannot keep the model: {fault}")
-            if task.kind == "finish":
-                return Result(Answer())
-            return self._train(assignment, weights) if task.kind == "train" else self._evaluate(weights)
+            if task.kind != "train" and task.kind != "evaluate" and task.kind != "finish":
+                return Result.carrying(self._sums.answer(task.kind, content, task.round))
+            if (model := self._receive(task, content)) is None:
+                return None
+            if task.kind == "train":
+                return self._train(assignment, model)
+            may_tell = task.kind == "evaluate" and not self._plan.manifest.settings.privacy.is_on
+            return self._evaluate(model.weights) if may_tell else Result(Answer())
 
-    def _train(self, assignment: Assignment, weights: Vector) -> Result:
-        manifest = self._plan.manifest
+    def _receive(self, task: Task, content: bytes) -> Model | None:
+        if task.blob is not None:
+            if task.base not in (None, self.holds()):
+                return None
+            base = self._model.weights if self._model is not None and task.base else None
+            self._model = self._plans.shared(
+                Model.of(decode_vector(content, self._plan.manifest.model, base))
+            )
+            if self._model.id != task.model and base is None:
+                raise PocketfedError("the model does not match its id")
+        if self._model is None or self._model.id != task.model:
+            return None
+        try:
+            self._plans.keep_model(self._plan, self._model, rounds_done=task.round - (task.kind == "train"))
+        except OSError as fault:
+            if task.kind == "finish":
+                raise PocketfedError(f"cannot keep the final model: {fault}") from fault
+            self._complain(f"cannot keep the model: {fault}")
+        return self._model
+
+    def _train(self, assignment: Assignment, model: Model) -> Result:
+        manifest, task = self._plan.manifest, assignment.task
         update = local_update(
             self._plan.runtime,
-            weights,
+            model.weights,
             self._current_holdings().train,
             manifest.settings.training,
             manifest.schema,
             client=self._device,
-            round_number=assignment.task.round,
+            round_number=task.round,
             on_progress=assignment.report,
         )
-        blob = Blob.of(encode_vector(update.delta))
+        if manifest.settings.privacy.secure_aggregation:
+            return Result.carrying(self._sums.begin(update, task, self._plan, model))
+        payload = encode_update(
+            update, manifest, cohort=task.cohort or 1, client=self._device, round_number=task.round
+        )
+        blob = Blob.of(payload)
+        if manifest.budget is not None:  # Its count and loss have no use, so they stay here.
+            return Result(Answer(blob=blob.ref), blob)
         return Result(Answer(blob=blob.ref, examples=update.examples, loss=_finite(update.loss)), blob)
 
     def _evaluate(self, weights: Vector) -> Result:
@@ -93,13 +134,15 @@ class LocalWorker:
 
 
 def _finite(loss: float) -> float | None:
-    return loss if math.isfinite(loss) else None
+    return float(f"{loss:.7g}") if math.isfinite(loss) else None
 
 
 @contextlib.contextmanager
 def _blamed_on(problem: Problem, context: str) -> Iterator[None]:
     try:
-        with explained(context, RuntimeError, ValueError, MemoryError):  # LiteRT raises the first two.
+        with explained(
+            context, RuntimeError, ValueError, LookupError, MemoryError
+        ):  # From a graph that is amiss.
             yield
     except PocketfedError as fault:
         raise DeviceError(problem, str(fault)) from fault

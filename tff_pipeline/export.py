@@ -17,6 +17,7 @@ from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.local_update import local_update
 from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest, Origin
 from pocketfed.models.plan.runtime import Runtime
+from pocketfed.models.privacy.accounting import calibrate
 from pocketfed.models.rounds.bounds import Scale, measure
 from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
 from pocketfed.tff_pipeline.setup import Setup
@@ -46,12 +47,15 @@ def make_plan(setup: Setup) -> Plan:
         origin=Origin(_code_digest(setup), fingerprint(learner.initial_weights), federation.fingerprint()),
         model_graph=BlobRef.of(model_graph),
         server_graph=BlobRef.of(server_graph),
+        budget=calibrate(setup.settings),
     )
     return Plan(manifest, model_graph, server_graph, learner.initial_weights, learner.save_keras())
 
 
 def _probe_scale(setup: Setup, runtime: Runtime, client: str) -> Scale:
     """What an honest update looks like, from a few steps on one client."""
+    if setup.settings.privacy.epsilon is not None:  # Clipping does that job, and tells nothing of the data.
+        return Scale(1.0, 1.0, 0.0, 0.0)
     federation, spec, training = setup.federation, runtime.spec, setup.settings.training
     batch = training.batch_for(federation.sizes[client])
     examples = federation.client(client, spec).take(slice(min(_PROBE_STEPS * batch, _PROBE_EXAMPLES)))

@@ -48,12 +48,16 @@ class FedAvg:
         return tf.concat([trainable, statistics + change], axis=0), optimizer
 
     @functools.cached_property
-    def server_round(self) -> tff.Computation:
-        """The second half of a round: the example-weighted mean of the reports, then the server's update."""
-
+    def _update(self) -> tff.Computation:
         @tff.tensorflow.computation(self.state_type, self._vector)
         def update(state: ServerState, mean: tf.Tensor) -> ServerState:
             return ServerState(*self.step(state.weights, state.optimizer, mean), state.rounds_done + 1)
+
+        return update
+
+    @functools.cached_property
+    def server_round(self) -> tff.Computation:
+        """The second half of a round: the example-weighted mean of the reports, then the server's update."""
 
         @tff.federated_computation(
             tff.FederatedType(self.state_type, tff.SERVER),
@@ -63,9 +67,32 @@ class FedAvg:
             mean = tff.federated_mean(
                 tff.federated_zip(OrderedDict(delta=reports.delta, loss=reports.loss)), reports.examples
             )
-            return tff.federated_map(update, (state, mean.delta)), mean
+            return tff.federated_map(self._update, (state, mean.delta)), mean
 
         return server_round
+
+    def private_round(self, denominator: float) -> tff.Computation:
+        """The same under differential privacy: clipped contributions and noise, over a fixed denominator.
+
+        The noise comes in beside the state, because TensorFlow's randomness is not secret. The last value of
+        a contribution is its vote on the clipping bound.
+        """
+        contribution = tff.TensorType(np.float32, [self.spec.size + 1])
+
+        @tff.tensorflow.computation(self.state_type, contribution, contribution)
+        def release(state: ServerState, noise: tf.Tensor, total: tf.Tensor) -> Any:
+            mean = (total + noise) / denominator
+            return (self._update(state, mean[:-1]), noise), mean
+
+        @tff.federated_computation(
+            tff.FederatedType((self.state_type, contribution), tff.SERVER),
+            tff.FederatedType(contribution, tff.CLIENTS),
+        )
+        def private_round(server: Any, contributions: Any) -> Any:
+            released = tff.federated_map(release, (server[0], server[1], tff.federated_sum(contributions)))
+            return released[0], released[1]
+
+        return private_round
 
     @functools.cached_property
     def next(self) -> tff.Computation:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.inputs.augmentation import for_epoch
 from pocketfed.models.plan.local_update import epochs_of
 from pocketfed.models.rounds.selection import invite, quota_for
@@ -22,6 +23,10 @@ class FedAvgProcess(tff.learning.templates.LearningProcess):
     """
 
     def __init__(self, setup: Setup) -> None:
+        if setup.settings.privacy.is_on or setup.settings.compression.level != "none":
+            raise PocketfedError(
+                "the learning process is plain FedAvg; use `simulate` for privacy or compression"
+            )
         self._setup = setup
         fedavg, spec, initial = setup.fedavg, setup.learner.spec, setup.learner.initial_weights
 

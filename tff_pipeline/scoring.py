@@ -9,7 +9,7 @@ from pocketfed.models.data.federation import Federation
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.pool import RuntimePool
 from pocketfed.models.plan.runtime import Runtime, Score
-from pocketfed.models.rounds.evaluation import Evaluation, combined, evaluators
+from pocketfed.models.rounds.evaluation import Evaluation, combined
 
 
 class Scorer:
@@ -27,16 +27,14 @@ class Scorer:
                 self._mix = counts / counts.sum(axis=1, keepdims=True)
                 self._test = [test.take(test.y == label) for label in classes]
 
-    def evaluate(self, weights: Vector, round_number: int) -> Evaluation:
-        if not self._manifest.settings.training.evaluates(round_number):
-            return Evaluation()
+    def evaluate(self, weights: Vector, as_received: Vector, clients: list[str]) -> Evaluation:
+        """The server scores its exact `weights`, and `clients` the model as it reaches them."""
 
         def score(runtime: Runtime, client: str) -> Score | None:
             held_back = self._federation.held_back(client, self._manifest.model)
-            return runtime.evaluate(weights, held_back) if held_back else None
+            return runtime.evaluate(as_received, held_back) if held_back else None
 
         parts = self._pool.evaluate_each(weights, self._test)
-        clients = evaluators(self._manifest, self._federation.sizes, round_number)
         evaluation = Evaluation.of(
             combined(parts) if parts else None, list(filter(None, self._pool.map(score, clients)))
         )

@@ -1,27 +1,26 @@
 """Simulating an experiment: clients train on LiteRT, and TFF averages their updates and steps the server."""
 
+import dataclasses
 import time
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from pocketfed.broker.protocol.traffic import Traffic, join_traffic, task_traffic
-from pocketfed.models.codec import encoded_size
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.files import to_json
-from pocketfed.models.plan.local_update import LocalUpdate, local_update
+from pocketfed.models.data.examples import Array, Vector
 from pocketfed.models.plan.pool import RuntimePool
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.bounds import Scale
-from pocketfed.models.rounds.evaluation import evaluators
+from pocketfed.models.plan.server_step import OptimizerState
+from pocketfed.models.privacy.mechanism import Mechanism, announce
+from pocketfed.models.rounds.evaluation import Evaluation, evaluators
+from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.randomness import uniforms
-from pocketfed.models.rounds.selection import invite, quota_for
+from pocketfed.models.rounds.selection import Quota, choose
 from pocketfed.models.rounds.tally import Persistence, Tally
-from pocketfed.models.runs.checkpoint import Checkpoint, Progress
+from pocketfed.models.runs.checkpoint import Checkpoint, Progress, require_finite
 from pocketfed.models.runs.metrics import RoundCost, summarise
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import RunWriter
-from pocketfed.tff_pipeline.in_process import Aggregation, Round
+from pocketfed.tff_pipeline.clients import Clients
+from pocketfed.tff_pipeline.in_process import Round
 from pocketfed.tff_pipeline.scoring import Scorer
 from pocketfed.tff_pipeline.setup import Setup
 
@@ -30,13 +29,16 @@ _SAVE_SECONDS = 5.0  # A simulated round can be computed again, so not every one
 
 def simulate(setup: Setup, run: RunWriter, observer: Observer, *, threads: int | None = None) -> None:
     manifest = run.plan.manifest
+    announce(manifest)
     observer.begin(manifest, run.checkpoint.rounds_done)
+    # A private round cannot be computed again: its noise is secret, and its budget spent.
+    record = run.advance if manifest.budget is None else run.commit
     with RuntimePool(run.plan.model_graph, manifest.model, threads=threads) as pool:
         simulator = _Simulator(setup, run, pool)
         save_at = time.monotonic() + _SAVE_SECONDS
         try:
-            while not run.checkpoint.completes(manifest.settings.training):
-                run.advance(simulator.round(run.checkpoint))
+            while not run.checkpoint.completes(manifest):
+                record(simulator.round(run.checkpoint))
                 if time.monotonic() >= save_at:
                     run.save()
                     save_at = time.monotonic() + _SAVE_SECONDS
@@ -45,109 +47,112 @@ def simulate(setup: Setup, run: RunWriter, observer: Observer, *, threads: int |
             run.save()
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Stepped:
+    weights: Vector
+    optimizer: OptimizerState
+    limits: Limits
+    attendance: Attendance | None = None
+
+
 class _Simulator:
     def __init__(self, setup: Setup, run: RunWriter, pool: RuntimePool) -> None:
-        self._federation, self._manifest, self._pool = setup.federation, run.plan.manifest, pool
-        self._settings, self._clients = self._manifest.settings, setup.federation.sizes
-        self._server_round = Round(setup.fedavg.server_round)
-        self._optimizer_like = setup.fedavg.initial_optimizer
+        self._manifest, fedavg = run.plan.manifest, setup.fedavg
+        self._settings, self._names, budget = (
+            self._manifest.settings,
+            setup.federation.sizes,
+            self._manifest.budget,
+        )
+        self._tff = Round(
+            fedavg.server_round if budget is None else fedavg.private_round(budget.expected_cohort)
+        )
+        self._slots = fedavg.initial_optimizer
+        self._clients = Clients(setup.federation, run.plan, pool)
         self._scorer = Scorer(setup.federation, self._manifest, pool)
-        self._model_bytes = encoded_size(self._manifest.model.size)
-        self._holders: set[str] = set()  # Those who fetched the current model in order to score it.
 
     def round(self, before: Checkpoint) -> Checkpoint:
         number, cost = before.rounds_done + 1, RoundCost(time.monotonic())
         if number == 1:
-            plan = {"manifest": len(to_json(self._manifest)), "graph": self._manifest.model_graph.size}
-            _charge(cost, join_traffic(**plan), times=len(self._clients))
-        scale, persistence = before.progress.scale, Persistence()
-        while True:
-            tally, aggregation = self._attempt(number, before, scale, cost)
-            scale = tally.next_scale()
-            if tally.has_quorum:
-                break
-            persistence.note_failure(number, tally)
-
-        weights, *slots, _, mean, train_loss = (np.asarray(tensor) for tensor in aggregation.finish())
-        optimizer = {
-            name: slot.astype(np.float32, copy=False).ravel()
-            for name, slot in zip(self._optimizer_like, slots, strict=True)
-        }
-        evaluation = self._scorer.evaluate(weights, number)
-        is_evaluated = self._settings.training.evaluates(number)
-        self._holders = set(evaluators(self._manifest, self._clients, number) if is_evaluated else ())
-        _charge(cost, task_traffic(download=self._model_bytes, upload=0), times=len(self._holders))
+            self._clients.join(cost)
+        self._clients.publish(before.weights)
+        stepped = self._plain(before, cost) if self._manifest.budget is None else self._private(before, cost)
+        require_finite(stepped.weights, number)
+        evaluation = self._evaluate(stepped.weights, number, cost)
         metrics = summarise(
-            number,
-            tally,
-            cost,
-            mean=mean,
-            train_loss=float(train_loss),
-            evaluation=evaluation,
-            now=time.monotonic(),
+            self._manifest, number, stepped.attendance, evaluation, cost, now=time.monotonic()
         )
         after = Checkpoint(
-            weights, optimizer, Progress(scale=scale, population=len(self._clients), latest=metrics)
+            stepped.weights, stepped.optimizer, Progress.of(stepped.limits, len(self._names), metrics)
         )
-        if not after.completes(self._settings.training):
+        if not after.completes(self._manifest):
             return after
-        farewell = RoundCost(0.0)
-        for client in self._clients:
-            _charge(farewell, task_traffic(download=self._download(client), upload=0))
+        self._clients.dismiss(farewell := RoundCost(0.0), after.weights)
         return after.charged(farewell)
 
-    def _attempt(
-        self, number: int, before: Checkpoint, scale: Scale, cost: RoundCost
-    ) -> tuple[Tally, Aggregation]:
-        seed, attempt = self._settings.training.seed, cost.attempts
+    def _plain(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
+        number, limits, persistence = before.rounds_done + 1, before.progress.limits, Persistence()
+        while True:
+            cohort, waiting, quota = self._draw(number, cost)
+            tally, uploads = Tally(self._manifest, quota, limits.scale), dict.fromkeys(cohort, 0)
+            aggregation = self._tff.begin(self._state(before))
+            while waiting and not tally.is_full:
+                room = quota.goal - len(tally.accepted)
+                reporting, waiting = waiting[:room], waiting[room:]
+                for client, update, uploads[client] in self._clients.train(
+                    reporting, number=number, cohort=quota.goal
+                ):
+                    if tally.admit(client, update.delta, examples=update.examples, loss=update.loss):
+                        aggregation.add(update.delta, update.loss, update.examples)
+            self._clients.charge_training(cost, uploads)
+            limits = dataclasses.replace(limits, scale=tally.next_scale())
+            if tally.has_quorum:
+                weights, *slots, _, mean, loss = map(np.asarray, aggregation.finish())
+                return _Stepped(weights, self._optimizer(slots), limits, tally.attendance(mean, float(loss)))
+            persistence.note_failure(number, tally.shortfall(), rejections=bool(tally.rejected))
+
+    def _private(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
+        number, limits = before.rounds_done + 1, before.progress.limits
+        _, present, quota = self._draw(number, cost)
+        if len(present) < quota.quorum:  # A secure sum that fails.
+            return _Stepped(before.weights, before.optimizer, limits)
+        mechanism = Mechanism(self._manifest, limits.clip)
+        aggregation = self._tff.begin([*self._state(before), mechanism.noise().astype(np.float32)])
+        for _, update, _ in self._clients.train(present, number=number, cohort=quota.goal):
+            aggregation.add(mechanism.contribution(update.delta))
+        weights, *slots, _, _, noisy_mean = map(np.asarray, aggregation.finish())
+        return _Stepped(weights, self._optimizer(slots), limits.after_release(mechanism, noisy_mean, number))
+
+    def _draw(self, number: int, cost: RoundCost) -> tuple[list[str], list[str], Quota]:
+        """The cohort of a new attempt, those of it who do not drop out, and its quota."""
+        settings, attempt = self._settings, cost.attempts
         cost.attempts += 1
-        quota = quota_for(self._settings, eligible=len(self._clients))
-        cohort = invite(self._clients, quota.invited, seed=seed, round_number=number, attempt=attempt)
-        stays = (
-            uniforms(len(cohort), "presence", seed, number, attempt) >= self._settings.fleet.simulated_dropout
-        )
-        waiting = [client for client, present in zip(cohort, stays, strict=True) if present]
-        tally = Tally(self._manifest, quota, scale)
+        cohort, quota = choose(settings, self._names, round_number=number, attempt=attempt)
+        luck = uniforms(len(cohort), "presence", settings.training.seed, number, attempt)
+        present = [
+            client
+            for client, draw in zip(cohort, luck, strict=True)
+            if draw >= settings.fleet.simulated_dropout
+        ]
+        return cohort, present, quota
+
+    def _evaluate(self, weights: Vector, number: int, cost: RoundCost) -> Evaluation:
+        if not self._settings.training.evaluates(number):
+            return Evaluation()
+        as_received = weights
+        if chosen := evaluators(self._manifest, self._names, number):
+            as_received = self._clients.publish(weights)
+            self._clients.charge_scoring(cost, chosen)
+        return self._scorer.evaluate(weights, as_received, chosen)
+
+    def _state(self, checkpoint: Checkpoint) -> list[Any]:
         slots = (
-            before.optimizer[k].reshape(v.shape).astype(v.dtype, copy=False)
-            for k, v in self._optimizer_like.items()
+            checkpoint.optimizer[name].reshape(like.shape).astype(like.dtype, copy=False)
+            for name, like in self._slots.items()
         )
-        aggregation = self._server_round.begin([before.weights, *slots, before.rounds_done])
-        uploads = dict.fromkeys(cohort, 0)
-        while waiting and not tally.is_full:
-            room = quota.goal - len(tally.accepted)
-            reporting, waiting = waiting[:room], waiting[room:]
-            for client, update in self._train(reporting, before.weights, number):
-                uploads[client] = self._model_bytes
-                if tally.admit(client, update.delta, examples=update.examples, loss=update.loss):
-                    aggregation.add(update.delta, update.loss, update.examples)
-        for client, upload in uploads.items():
-            _charge(cost, task_traffic(download=self._download(client), upload=upload))
-        self._holders.update(cohort)
-        return tally, aggregation
+        return [checkpoint.weights, *slots, checkpoint.rounds_done]
 
-    def _train(self, clients: list[str], weights: Vector, number: int) -> Iterator[tuple[str, LocalUpdate]]:
-        manifest = self._manifest
-
-        def train(runtime: Runtime, client: str) -> tuple[str, LocalUpdate]:
-            return client, local_update(
-                runtime,
-                weights,
-                self._federation.client(client, manifest.model),
-                manifest.settings.training,
-                manifest.schema,
-                client=client,
-                round_number=number,
-                on_progress=self._pool.stop_if_closing,
-            )
-
-        # The largest go first, so that no core is left working alone at the end.
-        return self._pool.map(train, sorted(clients, key=self._clients.__getitem__, reverse=True))
-
-    def _download(self, client: str) -> int:
-        return 0 if client in self._holders else self._model_bytes
-
-
-def _charge(cost: RoundCost, traffic: Traffic, *, times: int = 1) -> None:
-    cost.bytes_up += times * traffic.up
-    cost.bytes_down += times * traffic.down
+    def _optimizer(self, slots: list[Array]) -> OptimizerState:
+        return {
+            name: slot.astype(np.float32, copy=False).ravel()
+            for name, slot in zip(self._slots, slots, strict=True)
+        }

@@ -39,4 +39,4 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _cells(metrics: RoundMetrics) -> tuple[str, str, str]:
-    return f"{metrics.test_accuracy:.1%}", size(metrics.bytes_up), size(metrics.bytes_down)
+    return f"{metrics.test_accuracy:.1%}", size(metrics.bytes_up or 0), size(metrics.bytes_down or 0)

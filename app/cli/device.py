@@ -21,6 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--state", metavar="DIR", type=Path, help="where to keep the plan and the last model")
     parser.add_argument("--threads", metavar="N", type=count, default=1, help="for training (default: 1)")
     parser.add_argument("--when", metavar="COMMAND", help="train only while this shell command exits with 0")
+    parser.add_argument(
+        "--secure-cohort", metavar="N", type=count, help="send updates only in secure sums of N or more"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -33,6 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
             fleet=arguments.fleet,
             state=arguments.state,
             threads=arguments.threads,
+            secure_cohort=arguments.secure_cohort,
             when=None if arguments.when is None else command_hook(arguments.when),
         )
     print(f"the run is finished; its model is in {folder}")

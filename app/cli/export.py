@@ -19,9 +19,9 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"{arguments.out}: {weights:,} weights travel in each round, and a graph of {graph} once")
     print("Besides the model and the settings, the plan tells every device these facts about your data:")
     counts = f"{scale.typical_client:,.0f} and {scale.largest_client:,.0f}"
-    for fact in (
-        *manifest.schema.disclosures(),
-        f"The median and the largest client's number of examples ({counts}).",
-        "The size of one trial update, and a hash of all the data.",
-    ):
+    facts = [*manifest.schema.disclosures(), "A hash of all of it."]
+    if manifest.budget is None:
+        facts.append(f"The median and the largest client's number of examples ({counts}).")
+        facts.append("The size of one trial update.")
+    for fact in facts:
         print(f"  - {fact}")

@@ -48,8 +48,8 @@ class Progress(Observer):
 
     def round_done(self, metrics: RoundMetrics) -> None:
         if self._logs_rounds:
-            traffic = f"{size(metrics.bytes_up)} up, {size(metrics.bytes_down)} down"
-            say(f"round {metrics.round}: {quality(metrics)}, {traffic}, {metrics.seconds:.2f} s")
+            took = [] if metrics.seconds is None else [f"{metrics.seconds:.2f} s"]
+            say(", ".join([f"round {metrics.round}: {quality(metrics)}", _price([metrics]), *took]))
         elif not self._bar.disable:
             self._bar.set_postfix_str(quality(metrics), refresh=False)
             self._bar.update()
@@ -97,8 +97,14 @@ def quality(metrics: RoundMetrics) -> str:
 
 def print_outcome(run: Run) -> None:
     rounds = run.metrics()
-    up, down = (size(sum(getattr(each, key) for each in rounds)) for key in ("bytes_up", "bytes_down"))
-    print(f"{run.path}: {quality(rounds[-1])} after round {rounds[-1].round:,}; {up} up, {down} down")
+    print(f"{run.path}: {quality(rounds[-1])} after round {rounds[-1].round:,}; {_price(rounds)}")
+
+
+def _price(rounds: Sequence[RoundMetrics]) -> str:
+    if rounds[-1].epsilon is not None:
+        return f"epsilon {rounds[-1].epsilon:.3g}"
+    up, down = sum(each.bytes_up or 0 for each in rounds), sum(each.bytes_down or 0 for each in rounds)
+    return f"{size(up)} up, {size(down)} down"
 
 
 def print_table(rows: Sequence[Sequence[str]], *, align: str = ">") -> None:

@@ -28,5 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
         ", ".join(f"{number:,} {state}" for state, number in states.most_common()) or "no device has joined"
     )
     if fleet.devices:
-        rows = [(device.id, device.state, str(device.updates), device.why) for device in fleet.devices]
+        rows = [
+            (device.id, device.state, "" if device.updates is None else str(device.updates), device.why)
+            for device in fleet.devices
+        ]
         print_table([("DEVICE", "STATE", "UPDATES", "WHY"), *rows], align="<")

@@ -22,11 +22,13 @@ def device(
     state: str | Path | None = None,
     threads: int = 1,
     when: Callable[[], bool] | None = None,
+    secure_cohort: int | None = None,
 ) -> Path:
     """Train on `data` for a fleet until its run is finished, and return the folder that holds the model.
 
     Give a `broker` URL and an `id`, or a `join` file. Training uses at most `threads` threads, and happens
-    only while `when()` is true, which is asked every few seconds.
+    only while `when()` is true, which is asked every few seconds. With `secure_cohort`, its update
+    leaves only inside a secure sum of at least so many devices.
     """
     access = resolve_access(broker=broker, join=join, fleet=fleet)
     name = access.id if id is None else id
@@ -37,5 +39,7 @@ def device(
     folder = default_state(access.fleet) if state is None else Path(state)
     with Permission(when) as permission:
         plans = PlanCache(DeviceState(folder), threads=threads)
-        run_devices({name: Path(data)}, access, plans, may_train=permission.is_granted)
+        run_devices(
+            {name: Path(data)}, access, plans, may_train=permission.is_granted, secure_cohort=secure_cohort
+        )
     return folder

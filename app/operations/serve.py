@@ -37,6 +37,9 @@ def serve(
     with (
         watched(Path(out), page) as greeting,
         open_run(Path(out), loaded, RunRecord.of("fleet", test)) as run,
+        spending(Path(plan), run) as record,
     ):
-        coordinate(run, access, test=test, observer=observer or Observer(), greeting=greeting)
+        coordinate(
+            run, access, test=test, observer=observer or Observer(), greeting=greeting, on_commit=record
+        )
     return Run(out)

@@ -3,29 +3,34 @@
 import math
 
 from pocketfed.broker.protocol.messages import Answer
-from pocketfed.models.codec import decode_vector
+from pocketfed.models.compression.payload import decode_vector
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.plan.runtime import Score
+from pocketfed.models.privacy.mechanism import Mechanism
 from pocketfed.models.rounds.bounds import Scale, most_examples
 from pocketfed.models.rounds.mean import RunningMean
 from pocketfed.models.rounds.tally import Tally, is_float32
 
 
 class Updates:
-    def __init__(self, tally: Tally, size: int) -> None:
-        self.tally, self.mean, self._size = tally, RunningMean(size), size
+    def __init__(self, tally: Tally, spec: ModelSpec, mechanism: Mechanism | None) -> None:
+        self.mean = RunningMean(spec.size if mechanism is None else mechanism.size)
+        self._tally, self._spec, self._mechanism = tally, spec, mechanism
 
     def judge(self, device: str, answer: Answer, content: bytes) -> str | None:
-        if answer.examples == 0:
-            return "malformed: it was trained on no examples"
         try:
-            update = decode_vector(content, self._size)
+            update = decode_vector(content, self._spec)
         except PocketfedError as fault:
             return str(fault)
+        if self._mechanism is not None:  # Clipped here, so that the bound holds whatever a device sends.
+            self.mean.add(self._mechanism.contribution(update), loss=0.0, weight=1.0)
+            return None
+        if answer.examples == 0:
+            return "malformed: it was trained on no examples"
         loss = math.nan if answer.loss is None else answer.loss
-        if not self.tally.admit(device, update, examples=answer.examples, loss=loss):
-            return self.tally.rejected[device]
+        if not self._tally.admit(device, update, examples=answer.examples, loss=loss):
+            return self._tally.rejected[device]
         self.mean.add(update, loss=loss, weight=answer.examples)
         return None
 

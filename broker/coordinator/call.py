@@ -19,6 +19,7 @@ class Patience:
     timing: Timing
     deadline: float | None = None
     stalls: bool = True
+    independent: bool = False  # Whether one device's pace may not change another's chances, as under DP.
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Call:
         self._quorum = quorum
         self._patience = patience
         self._opened = now
-        self._deadline = patience.deadline
+        self._deadline = patience.deadline or (timing.least_deadline if patience.independent else None)
         self._time_to_quorum: float | None = None
 
     def advance(self, device: str, progress: float, now: float) -> None:
@@ -89,6 +90,11 @@ class Call:
             can_answer(device, wait.task) and not self._has_stalled(device, now)
             for device, wait in self.pending.items()
         )
+
+    def lapsed(self, can_answer: Callable[[str, Task], bool], now: float) -> list[str]:
+        """Those to give up on for good, although the call goes on for others."""
+        waits = self.pending.items() if self._patience.independent else ()
+        return [d for d, wait in waits if not can_answer(d, wait.task) or self._has_stalled(d, now)]
 
     def is_slow(self, now: float) -> bool:
         """Whether those still pending have taken over twice as long as the quorum did."""

@@ -1,25 +1,23 @@
 """Federated averaging over a fleet, as a script for the switchboard: each `yield` waits for something."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from pocketfed.broker.coordinator.answers import Scores, Updates
-from pocketfed.broker.coordinator.call import Call, Judge, Patience
+from pocketfed.broker.coordinator.answers import Scores
+from pocketfed.broker.coordinator.call import Patience
+from pocketfed.broker.coordinator.dispatch import Dispatcher
+from pocketfed.broker.coordinator.gathering import Gathered, Gathering
 from pocketfed.broker.coordinator.switchboard import Script, Switchboard, Until, Work
-from pocketfed.broker.protocol.messages import Task, TaskKind, new_token
-from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.codec import encode_vector, encoded_size
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.runtime import Score
 from pocketfed.models.plan.server_step import ServerStep
 from pocketfed.models.rounds.bounds import Scale
 from pocketfed.models.rounds.evaluation import Evaluation, evaluators
-from pocketfed.models.rounds.selection import invite, quota_for
-from pocketfed.models.rounds.tally import Persistence, Tally
-from pocketfed.models.runs.checkpoint import Checkpoint, Progress
+from pocketfed.models.rounds.selection import choose, is_enough
+from pocketfed.models.rounds.tally import Persistence
+from pocketfed.models.runs.checkpoint import Checkpoint, Progress, require_finite
 from pocketfed.models.runs.metrics import RoundCost, summarise
 
 
@@ -50,90 +48,87 @@ class Rounds:
         self._services, self._patience, self._rehearsal = services, patience, rehearsal
 
     def script(self, board: Switchboard) -> Script[None]:
-        self._board = board
+        self._board, self._dispatcher = board, Dispatcher(board, self._manifest, self._patience)
+        self._published: Vector | None = None
         board.notices.extend(filter(None, [self.greeting]))
-        self._model = self._publish(self.checkpoint.weights)
-        yield from self._gather()
-        while not self.checkpoint.completes(self._settings.training):
+        yield from self._await_devices()
+        while not self.checkpoint.completes(self._manifest):
             yield from self._round(self.checkpoint.rounds_done + 1)
         yield from self._dismiss()
 
-    def _gather(self) -> Script[None]:
+    def _await_devices(self) -> Script[None]:
         board = self._board
         if self._rehearsal or self.checkpoint.rounds_done == 0:
             expected, give_up_at = self._rehearsal or self._settings.fleet.min_devices or 1, math.inf
         else:  # Give those who were here time to return, so that the cohorts go on as if never stopped.
-            expected, give_up_at = (
-                self.checkpoint.progress.population,
-                board.now + self._patience.timing.absence,
-            )
+            expected = self.checkpoint.progress.population or self._settings.fleet.min_devices or 1
+            give_up_at = board.now + self._patience.timing.absence
         self.activity = f"waiting for {expected:,} devices"
         yield Until(lambda: len(board.roster.ready) >= expected or board.now >= give_up_at)
 
     def _round(self, number: int) -> Script[None]:
-        board, ready = self._board, self._board.roster.ready
+        board, services, before = self._board, self._services, self.checkpoint
         board.cost.started = board.now
-        scale, persistence = self.checkpoint.progress.scale, Persistence()
-        while True:
-            self.activity = "waiting for a quorum of devices"
-            yield Until(lambda: len(ready) >= quota_for(self._settings, eligible=len(ready)).quorum)
-            self.activity = "training"
-            population = len(ready)
-            updates = yield from self._attempt(number, ready, scale)
-            tally = updates.tally
-            scale = tally.next_scale()
-            if tally.has_quorum:
-                break
-            if self._rehearsal:
-                persistence.note_failure(number, tally)
-            board.notices.append(f"round {number} will be tried again: {tally.shortfall()}")
-            yield from self._pause(board.cost.attempts)
-
-        before, services, mean = self.checkpoint, self._services, updates.mean.update()
-        weights, optimizer = yield Work(lambda: services.step.apply(before.weights, before.optimizer, mean))
-        stepped = Checkpoint(weights, optimizer, before.progress)
-        self._model = self._publish(weights)
-        evaluation = yield from self._evaluate(number, weights, scale)
+        yield from self._publish(before.weights)
+        gathered, population = yield from self._gather(number)
+        weights, optimizer, mean = before.weights, before.optimizer, gathered.mean
+        if mean is not None:
+            weights, optimizer = yield Work(
+                lambda: services.step.apply(before.weights, before.optimizer, mean)
+            )
+        require_finite(weights, number)
+        evaluation = yield from self._evaluate(number, weights, gathered.limits.scale)
 
         self.activity = "committing"
         cost, board.cost = board.cost, RoundCost(board.now)
-        metrics = summarise(
-            number,
-            tally,
-            cost,
-            mean=mean,
-            train_loss=updates.mean.loss(),
-            evaluation=evaluation,
-            now=board.now,
-        )
-        after = dataclasses.replace(
-            stepped, progress=Progress(scale=scale, population=population, latest=metrics)
-        )
-        yield Work(lambda: services.commit(after))
-        self.checkpoint = after
 
-    def _attempt(self, number: int, eligible: Collection[str], scale: Scale) -> Script[Updates]:
-        cost, seed = self._board.cost, self._settings.training.seed
-        quota = quota_for(self._settings, eligible=len(eligible))
-        cohort = invite(eligible, quota.invited, seed=seed, round_number=number, attempt=cost.attempts)
-        cost.attempts += 1
-        updates = Updates(Tally(self._manifest, quota, scale), self._manifest.model.size)
-        call = self._call(cohort, "train", number, updates.judge, goal=quota.goal, quorum=quota.quorum)
-        yield call
-        updates.tally.rejected.update(call.rejected)
-        return updates
+        def commit(now: float = board.now) -> Checkpoint:
+            metrics = summarise(self._manifest, number, gathered.attendance, evaluation, cost, now=now)
+            after = Checkpoint(weights, optimizer, Progress.of(gathered.limits, population, metrics))
+            services.commit(after)
+            return after
+
+        self.checkpoint = yield Work(commit)
+
+    def _gather(self, number: int) -> Script[tuple[Gathered, int]]:
+        """Try until there is a mean. Returns it, and how many devices its cohort was chosen among."""
+        board, ready = self._board, self._board.roster.ready
+        limits, persistence = self.checkpoint.progress.limits, Persistence()
+        while True:
+            self.activity = "waiting for a quorum of devices"
+            yield Until(lambda: is_enough(self._settings, eligible=len(ready)))
+            self.activity, population = "training", len(ready)
+            cohort, quota = choose(self._settings, ready, round_number=number, attempt=board.cost.attempts)
+            board.cost.attempts += 1
+            gathered = yield from Gathering(self._dispatcher, self._manifest, number, limits).run(
+                cohort, quota
+            )
+            if gathered.mean is not None:
+                return gathered, population
+            if self._manifest.budget is not None:  # A second draw would favour the cohorts that succeed.
+                board.notices.append(f"round {number} leaves the model as it is: {gathered.shortfall}")
+                return gathered, population
+            limits = gathered.limits
+            if self._rehearsal:
+                persistence.note_failure(number, gathered.shortfall, rejections=gathered.rejections)
+            board.notices.append(f"round {number} will be tried again: {gathered.shortfall}")
+            yield from self._pause(board.cost.attempts)
 
     def _evaluate(self, number: int, weights: Vector, scale: Scale) -> Script[Evaluation]:
         if not self._settings.training.evaluates(number):
             return Evaluation()
         self.activity = "evaluating"
-        scores = Scores(self._manifest.model, scale)
+        scores, dispatcher = Scores(self._manifest.model, scale), self._dispatcher
         if chosen := evaluators(self._manifest, self._board.roster.ready, number):
-            yield self._call(
-                chosen, "evaluate", number, scores.judge, goal=len(chosen), quorum=len(chosen) // 2
-            )
+            yield from self._publish(weights)
+            yield from dispatcher.assign(dispatcher.task("evaluate", number), chosen, scores.judge)
         on_server = yield Work(lambda: self._services.evaluate(weights))
         return Evaluation.of(on_server, scores.in_order())
+
+    def _publish(self, weights: Vector) -> Script[None]:
+        if weights is not self._published:
+            self._published = weights
+            yield from self._dispatcher.publish(weights, final=False)
 
     def _pause(self, failures: int) -> Script[None]:
         timing = self._patience.timing
@@ -144,33 +139,14 @@ class Rounds:
     def _dismiss(self) -> Script[None]:
         """Hand out the final model, to those who join meanwhile too."""
         self.activity = "handing out the final model"
-        board, called = self._board, set[str]()
+        board, dispatcher, called = self._board, self._dispatcher, set[str]()
+        yield from dispatcher.publish(self.checkpoint.weights, final=True)
         while online := [
             d for d, member in board.roster.members.items() if member.online and d not in called
         ]:
             called.update(online)
-            rounds = self.checkpoint.rounds_done
-            yield self._call(
-                online, "finish", rounds, lambda *_: None, goal=len(online), quorum=len(online) // 2
-            )
+            task = dispatcher.task("finish", self.checkpoint.rounds_done)
+            yield from dispatcher.assign(task, online, lambda *_: None)
         self.checkpoint = self.checkpoint.charged(board.cost)
         yield Work(lambda: self._services.restate(self.checkpoint))
         self.activity = "finished"
-
-    def _publish(self, weights: Vector) -> Blob:
-        model = Blob.of(encode_vector(weights))
-        self._board.share(model)
-        return model
-
-    def _call(
-        self, devices: Collection[str], kind: TaskKind, number: int, judge: Judge, *, goal: int, quorum: int
-    ) -> Call:
-        return Call(
-            dict.fromkeys(devices, Task(token=new_token(), kind=kind, round=number, blob=self._model.ref)),
-            judge,
-            goal=goal,
-            quorum=max(1, quorum),
-            max_blob_bytes=encoded_size(self._manifest.model.size) if kind == "train" else 0,
-            patience=self._patience,
-            now=self._board.now,
-        )

@@ -7,6 +7,7 @@ from pathlib import Path
 from pocketfed.broker.coordinator.call import Patience
 from pocketfed.broker.coordinator.claim import Claim
 from pocketfed.broker.coordinator.rounds import Rounds, Services
+from pocketfed.broker.coordinator.shelf import Shelf
 from pocketfed.broker.coordinator.status import FleetStatus, snapshot, write_status
 from pocketfed.broker.coordinator.switchboard import Switchboard
 from pocketfed.broker.protocol.messages import new_token
@@ -16,10 +17,11 @@ from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
 from pocketfed.models.data.examples import Examples
-from pocketfed.models.files import to_json
 from pocketfed.models.plan.folder import Plan
+from pocketfed.models.plan.offer import pack
 from pocketfed.models.plan.pool import RuntimePool
 from pocketfed.models.plan.server_step import ServerStep
+from pocketfed.models.privacy.mechanism import announce
 from pocketfed.models.runs.checkpoint import Checkpoint
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import RunWriter
@@ -34,7 +36,9 @@ def assemble(
     """A `rehearsal` is of so many devices, which take turns on this machine and are all the fleet has."""
     settings = plan.manifest.settings.fleet
     timing = Timing(settings.heartbeat)
-    patience = Patience(timing, settings.deadline, stalls=not rehearsal)
+    patience = Patience(
+        timing, settings.deadline, stalls=not rehearsal, independent=plan.manifest.budget is not None
+    )
     rounds = Rounds(plan.manifest, checkpoint, services, patience, rehearsal=rehearsal)
     listen_seconds = 0 if rehearsal else min(_LISTEN_SECONDS, timing.absence)
     board = Switchboard(
@@ -42,8 +46,7 @@ def assemble(
         topics=Topics(fleet),
         timing=timing,
         claim=Claim(token=new_token(), fleet=fleet, started=started, listen_seconds=listen_seconds),
-        manifest=Blob.of(to_json(plan.manifest)),
-        model=Blob(plan.manifest.model_graph, plan.model_graph),
+        shelf=Shelf(*map(Blob.of, pack(plan.manifest, plan.model_graph))),
     )
     return board, rounds
 
@@ -57,12 +60,14 @@ def coordinate(
     rehearsal: int | None = None,
     on_tick: Callable[[], None] = lambda: None,
     greeting: str | None = None,
+    on_commit: Callable[[int], None] = lambda rounds_done: None,
 ) -> None:
     """Serve the fleet until the run is complete. The `greeting` is logged once the fleet is ours."""
     plan, manifest = run.plan, run.plan.manifest
 
     def commit(checkpoint: Checkpoint) -> None:
         run.commit(checkpoint)
+        on_commit(checkpoint.rounds_done)
         observer.round_done(checkpoint.latest())
 
     with RuntimePool(plan.model_graph, manifest.model) as pool:
@@ -83,9 +88,7 @@ def coordinate(
         rounds.greeting = greeting
         reporter = _Reporter(
             run.path,
-            lambda: snapshot(
-                board, rounds, fleet=access.fleet, planned_rounds=manifest.settings.training.rounds
-            ),
+            lambda: snapshot(board, rounds, fleet=access.fleet, manifest=manifest),
             observer,
         )
 
@@ -93,6 +96,7 @@ def coordinate(
             on_tick()
             reporter.report_if_due()
 
+        announce(manifest)
         observer.begin(manifest, run.checkpoint.rounds_done)
         run_machines([(board, access)], on_tick=tick)
         reporter.report()

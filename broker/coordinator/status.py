@@ -10,6 +10,7 @@ from pocketfed.broker.coordinator.rounds import Rounds
 from pocketfed.broker.coordinator.switchboard import Switchboard
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.files import read_json, to_json, write_atomically
+from pocketfed.models.plan.manifest import Manifest
 
 _FILE = "status.json"
 _FORMAT: Literal[1] = 1
@@ -39,7 +40,7 @@ class DeviceStatus:
     id: str
     state: State
     why: str
-    updates: int
+    updates: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,16 +56,21 @@ class FleetStatus:
     devices: tuple[DeviceStatus, ...]
 
 
-def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, planned_rounds: int) -> FleetStatus:
+def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manifest) -> FleetStatus:
+    """Under differential privacy it does not say who is sampled, nor how many."""
+    is_secret = manifest.budget is not None
+    call = None if is_secret else board.call
     return FleetStatus(
         fleet=fleet,
         activity=rounds.activity,
         rounds_done=rounds.checkpoint.rounds_done,
-        rounds=planned_rounds,
-        received=0 if board.call is None else len(board.call.accepted),
-        goal=0 if board.call is None else board.call.goal,
+        rounds=manifest.settings.training.rounds,
+        received=0 if call is None else len(call.accepted),
+        goal=0 if call is None else call.goal,
         devices=tuple(
-            DeviceStatus(device, *_describe(board, device, member), member.accepted)
+            DeviceStatus(device, "online" if member.online else "offline", "", None)
+            if is_secret
+            else DeviceStatus(device, *_describe(board, device, member), member.accepted)
             for device, member in sorted(board.roster.members.items())
         ),
     )
@@ -96,7 +102,9 @@ def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, s
         return "rejected", member.rejection
     if call is not None and device in call.pending:
         progress = call.pending[device].progress
-        doing: State = "uploading" if progress >= 1 else _DOING[call.pending[device].task.kind]
+        doing: State = (
+            "uploading" if progress >= 1 else _DOING.get(call.pending[device].task.kind, "uploading")
+        )
         done = f"{progress if progress < 1 else progress - 1:.0%} done"
         return ("slow", f"still {doing}, {done}") if call.is_slow(board.now) else (doing, done)
     if receipt is not None and receipt.outcome == "late":

@@ -1,5 +1,6 @@
 """The coordinator's end of the protocol. What to ask of the fleet is up to the script that it runs."""
 
+import base64
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,13 +8,13 @@ from typing import Any, TypeVar
 from pocketfed.broker.coordinator.call import Call
 from pocketfed.broker.coordinator.claim import Claim, RivalError
 from pocketfed.broker.coordinator.roster import Heard, Roster
+from pocketfed.broker.coordinator.shelf import Shelf
 from pocketfed.broker.coordinator.uploads import Uploads
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine, Publication
 from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Receipt, Status, Want
 from pocketfed.broker.protocol.timing import Reminder, Timing
 from pocketfed.broker.protocol.topics import Topics
-from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.models.runs.metrics import RoundCost
 
 
@@ -41,25 +42,18 @@ class Switchboard(Machine):
         topics: Topics,
         timing: Timing,
         claim: Claim,
-        manifest: Blob,
-        model: Blob,
+        shelf: Shelf,
     ) -> None:
         super().__init__(subscriptions=(topics.every_up, topics.beacon), probes=topics.self_test)
-        self.roster = Roster(coordinator=claim.token, plan=manifest.ref.sha256, timing=timing)
+        self.roster = Roster(coordinator=claim.token, plan=messages.short(shelf.offer.ref), timing=timing)
         self.now = 0.0
         self.cost = RoundCost(0.0)
         self.call: Call | None = None
-        self._topics, self._timing, self._claim, self._manifest = topics, timing, claim, manifest
-        self._plan_blobs = {blob.ref.sha256: blob for blob in (manifest, model)}
-        self._blobs = self._plan_blobs
+        self._topics, self._timing, self._claim, self.shelf = topics, timing, claim, shelf
         self._uploads = Uploads(timing)
         self._serial = 0
         self._script = script(self)
         self._until: Until | None = Until(lambda: claim.is_serving)
-
-    def share(self, *blobs: Blob) -> None:
-        """Let devices fetch these, in place of those shared before."""
-        self._blobs = self._plan_blobs | {blob.ref.sha256: blob for blob in blobs}
 
     def connected(self, now: float) -> None:
         self._claim.listen(now)
@@ -78,6 +72,7 @@ class Switchboard(Machine):
         if self._sweep.rings(now):
             self.roster.sweep(now)
         if self.call is not None:
+            self._call_off(self.call, self.call.lapsed(self.roster.can_answer, now))
             for device, wait in self.call.pending.items():
                 if self._is_unaware(device, wait.task.token) and wait.reminder.rings(now):
                     self._order(device)
@@ -119,9 +114,9 @@ class Switchboard(Machine):
         if isinstance(message, Status):
             self._on_status(device, message)
         elif device in self.roster.members:
-            if isinstance(message, Want) and message.blob in self._blobs:
+            if isinstance(message, Want) and (blob := self.shelf.find(message.blob)):
                 self.roster.notice_traffic(device, self.now)
-                self._chunks.request(self._topics.down(device), self._blobs[message.blob], message)
+                self._chunks.request(self._topics.down(device), blob, message)
             elif isinstance(message, Chunk):
                 self._on_chunk(device, message)
 
@@ -146,7 +141,10 @@ class Switchboard(Machine):
             )
         wait = None if self.call is None else self.call.pending.get(device)
         if self.call is not None and wait is not None and status.task == wait.task.token:
+            is_new_offer = wait.progress < 1 <= status.progress
             self._on_progress(self.call, device, status)
+            if is_new_offer and device in self.call.pending and self._uploads.is_fetching(device):
+                return  # The request for its chunks is reply enough.
         if not status.leaving:
             self._order(device)
 
@@ -156,7 +154,7 @@ class Switchboard(Machine):
         if answer is None:
             self._uploads.queued.pop(device, None)
         elif answer.blob is None or answer.blob.size == 0:
-            self._settle(call, device, call.judge(device, answer, b""))
+            self._settle(call, device, call.judge(device, answer, base64.b64decode(answer.data or "")))
         elif answer.blob.size > call.max_blob_bytes:
             self._settle(call, device, f"oversized: {answer.blob.size:,} bytes, over {call.max_blob_bytes:,}")
         else:
@@ -228,16 +226,22 @@ class Switchboard(Machine):
         self._proceed()
 
     def _end_call(self, call: Call) -> None:
+        self._call_off(call, list(call.pending))
         self.call = None
-        self._uploads.suspend()
-        for device, wait in call.pending.items():
-            if member := self.roster.members.get(device):
+
+    def _call_off(self, call: Call, devices: list[str]) -> None:
+        for device in devices:
+            member, task = self.roster.members.get(device), call.pending[device].task
+            if member is not None:
                 reason = call.why_late(
                     device, online=member.online, resting=member.status.resting, now=self.now
                 )
-                member.receipt = Receipt(task=wait.task.token, outcome="late", reason=reason)
-                if wait.task.kind != "finish":  # Called off, it would wait for a coordinator that has gone.
-                    self._order(device)
+                member.receipt = Receipt(task=task.token, outcome="late", reason=reason)
+            del call.pending[device]
+            self._uploads.suspend(device)
+            # Told to stop fetching the final model, a device would wait for a coordinator that has gone.
+            if member is not None and task.kind != "finish":
+                self._order(device)
 
     def _is_unaware(self, device: str, token: str) -> bool:
         return device in self.roster.members and self.roster.members[device].status.task != token
@@ -249,9 +253,14 @@ class Switchboard(Machine):
     def _order(self, device: str) -> None:
         member = self.roster.members[device]
         wait = None if self.call is None else self.call.pending.get(device)
-        task = None if wait is None else wait.task
+        task = None if wait is None else self.shelf.tailored(wait.task, member.status.holds)
         self._send_orders(
-            device, member.status, standing="member", task=task, receipt=member.receipt, twins=member.twins
+            device,
+            member.status,
+            standing="member",
+            task=task,
+            receipt=member.receipt if task is None else None,
+            twins=member.twins,
         )
 
     def _send_orders(self, device: str, status: Status, **content: Any) -> None:
@@ -262,7 +271,7 @@ class Switchboard(Machine):
             session=status.session,
             heard=status.serial,
             heartbeat=self._timing.heartbeat,
-            plan=self._manifest.ref,
+            plan=self.shelf.offer.ref,
             **content,
         )
         self._send(self._topics.down(device), orders)

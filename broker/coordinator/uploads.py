@@ -44,13 +44,16 @@ class Uploads:
         slot.moved_at = now
         return slot.download
 
+    def is_fetching(self, device: str) -> bool:
+        return device in self._slots
+
     def end(self, device: str) -> None:
         self._slots.pop(device, None)
         self.queued.pop(device, None)
 
-    def suspend(self) -> None:
-        self.queued.clear()
-        for slot in self._slots.values():
+    def suspend(self, device: str) -> None:
+        self.queued.pop(device, None)
+        if slot := self._slots.get(device):
             slot.wanted = False
             slot.download.forget_requests()
 

@@ -4,16 +4,20 @@
 overtaken: the newest one is all that counts.
 """
 
+import base64
 import json
 import secrets
 import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from pocketfed.models.compression.downloads import Model
 from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import BlobRef, Digest
+from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.privacy.secure.formats import Step
 from pocketfed.models.records import (
     Count,
+    Positive,
     RecordError,
     Share,
     Whole,
@@ -26,18 +30,21 @@ from pocketfed.models.records import (
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.
-MAX_CONTROL_BYTES = 4096
+MAX_CONTROL_BYTES = 16_384
+MAX_INLINE_BYTES = 8192
 MAX_WINDOW = 10
 MAX_REASON_LENGTH = 300
 
 _MAGIC = b"PF"
 _HEADER = struct.Struct(">2sBB")  # magic, version, kind
-_CHUNK_HEADER = struct.Struct(">32sI")  # the blob's SHA-256, the chunk's index
+_CHUNK_HEADER = struct.Struct(">8sI")  # the blob's short name, the chunk's index
 CHUNK_OVERHEAD = _HEADER.size + _CHUNK_HEADER.size
 CHUNK_BYTES = MAX_MESSAGE_BYTES - CHUNK_OVERHEAD
 
 Token = Annotated[str, matching("[0-9a-f]{16}", "16 lower-case hexadecimal digits")]
-TaskKind = Literal["train", "evaluate", "finish"]
+Base64 = Annotated[str, matching("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "Base64")]
+TaskKind = Literal["train", "evaluate", "finish", Step]
+MODEL_TASKS = ("train", "evaluate", "finish")
 Problem = Literal["data", "plan", "training"]
 
 
@@ -47,6 +54,16 @@ class PeerError(PocketfedError):
 
 def new_token() -> str:
     return secrets.token_hex(8)
+
+
+def short(ref: BlobRef) -> str:
+    """The name that a blob goes by once both sides know its whole hash."""
+    return ref.sha256[:16]
+
+
+def inline(content: bytes) -> str | None:
+    """Base64 for a message's `data`, or None if `content` has to be a blob."""
+    return base64.b64encode(content).decode() if len(content) <= MAX_INLINE_BYTES else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +79,24 @@ class Beacon:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """`blob` brings the device to `model`, from `base` or from nothing; a secure step's bytes may be `data`."""
+
     token: Token
     kind: TaskKind
     round: Count
-    blob: BlobRef
+    model: Token | None = None
+    base: Token | None = None
+    blob: BlobRef | None = None
+    data: Base64 | None = None
+    cohort: Count | None = None
+    limit: Positive | None = None
+    clip: Positive | None = None
+
+
+def secure_terms(task: Task, plan: BlobRef, model: Model) -> bytes:
+    """What every member of a secure sum must have been told alike."""
+    numbers = struct.pack("<IIdd", task.round, task.cohort or 0, task.limit or 0, task.clip or 0)
+    return bytes.fromhex(plan.sha256) + model.digest + numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +104,7 @@ class Answer:
     """A finished task. The coordinator fetches `blob` when it has room for it."""
 
     blob: BlobRef | None = None
+    data: Base64 | None = None
     examples: Whole = 0
     loss: float | None = None
     accuracy: Share | None = None
@@ -93,7 +125,8 @@ class Status:
     serial: Whole
     coordinator: Token | None = None
     heard: Whole = 0
-    plan: Digest | None = None
+    plan: Token | None = None
+    holds: Token | None = None
     task: Token | None = None
     progress: Share = 0.0
     answer: Answer | None = None
@@ -120,13 +153,13 @@ class Orders:
 
 @dataclass(frozen=True)
 class Want:
-    blob: Digest
+    blob: Token
     chunks: Annotated[tuple[Whole, ...], at_most(MAX_WINDOW)]
 
 
 @dataclass(frozen=True)
 class Chunk:
-    blob: Digest
+    blob: Token
     index: int
     data: bytes | memoryview
 

@@ -1,7 +1,8 @@
 """What the protocol's exchanges cost in bytes when nothing is lost, for the simulator to count."""
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pocketfed.broker.protocol.messages import (
     CHUNK_OVERHEAD,
@@ -13,12 +14,21 @@ from pocketfed.broker.protocol.messages import (
     Task,
     Want,
     encode,
+    inline,
     new_token,
 )
 from pocketfed.broker.protocol.transfer import chunk_count
 from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.privacy.secure import formats
 
-_TOKEN, _REF = new_token(), BlobRef.of(b"")
+# Stand-ins of the usual length.
+_TOKEN, _REF = new_token(), BlobRef(BlobRef.of(b"").sha256, 10_000)
+_TASK = Task(token=_TOKEN, kind="train", round=10)
+_RECEIPT = Receipt(task=_TOKEN, outcome="accepted")
+_STATUS = Status(session=_TOKEN, serial=10, coordinator=_TOKEN, heard=1000, plan=_TOKEN)
+_ORDERS = Orders(
+    coordinator=_TOKEN, serial=1000, session=_TOKEN, heard=10, standing="member", heartbeat=10.0, plan=_REF
+)
 
 
 class Traffic(NamedTuple):
@@ -26,26 +36,62 @@ class Traffic(NamedTuple):
     down: int
 
 
-@functools.lru_cache(maxsize=1024)
-def task_traffic(*, download: int, upload: int) -> Traffic:
-    """One device's task, from the orders to the receipt. The sizes are those of its two blobs."""
-    task = Task(token=_TOKEN, kind="train", round=10, blob=BlobRef(_REF.sha256, download))
-    answer = Answer(blob=BlobRef(_REF.sha256, upload) if upload else None, examples=100, loss=1 / 3)
-    receipt = Receipt(task=_TOKEN, outcome="accepted")
-    statuses = _status(task=_TOKEN) + _status(task=_TOKEN, progress=1.0, answer=answer)
-    orders = (2 + bool(upload)) * _orders(task=task, receipt=receipt) + bool(upload) * _orders(
-        receipt=receipt
-    )
-    if not upload:
-        orders += _orders(receipt=receipt)
-    return Traffic(statuses + _wants(download) + _chunks(upload), orders + _chunks(download) + _wants(upload))
-
-
-def join_traffic(*, manifest: int, graph: int) -> Traffic:
+def joining(offer: int, graph: int) -> Traffic:
     """One device's handshake, and its download of the plan."""
-    first_status = len(encode(Status(session=_TOKEN, serial=1)))
-    up = first_status + 2 * _status() + _wants(manifest) + _wants(graph)
-    return Traffic(up, 3 * _orders() + _chunks(manifest) + _chunks(graph))
+    up = len(encode(Status(session=_TOKEN, serial=1))) + _status(plan=None) + _status()
+    return Traffic(up + _wants(offer) + _wants(graph), 3 * _orders() + _chunks(offer) + _chunks(graph))
+
+
+def training(*, download: int, upload: int) -> Traffic:
+    """A task from the orders to the receipt, given its two blobs' sizes. With no upload, the device drops out."""
+    answer = Answer(blob=_REF, examples=100, loss=0.123456)
+    return _task(_from_model(download), download, answer if upload else None, upload)
+
+
+def scoring(*, download: int) -> Traffic:
+    return _task(_from_model(download), download, Answer(examples=100, loss=0.123456, accuracy=1 / 3))
+
+
+def finishing(*, download: int) -> Traffic:
+    up, down = _task(_from_model(download), download, Answer())
+    return Traffic(up + _status(holds=_TOKEN, task=_TOKEN, progress=1.0, answer=Answer(), leaving=True), down)
+
+
+def secure_training(*, download: int, members: int, words: int) -> Traffic:
+    greeting = Answer(data=inline(bytes(formats.GREETING_BYTES)))
+    parts = _task(_from_model(download), download, greeting), _secure_steps(members, words)
+    return Traffic(*map(sum, zip(*parts, strict=True)))
+
+
+@functools.cache
+def _secure_steps(members: int, words: int) -> Traffic:
+    group, peers, parts = -(-members // 8), members - 1, []
+    for question, answer in (
+        (2 + members * formats.ENTRY_BYTES, peers * formats.SEALED_BYTES),
+        (group + peers * formats.SEALED_BYTES, 4 * words),
+        (group, peers * formats.TAG_BYTES),
+        (group + peers * formats.TAG_BYTES, members * formats.SHARE_BYTES),
+    ):
+        asked, said = inline(bytes(question)), inline(bytes(answer))
+        task = dataclasses.replace(_TASK, data=asked, blob=None if asked else _REF)
+        reply = Answer(data=said, blob=None if said else _REF)
+        parts.append(_task(task, 0 if asked else question, reply, 0 if said else answer))
+    return Traffic(*map(sum, zip(*parts, strict=True)))
+
+
+def _from_model(download: int) -> Task:
+    return dataclasses.replace(_TASK, model=_TOKEN, blob=_REF if download else None)
+
+
+def _task(task: Task, download: int, answer: Answer | None, upload: int = 0) -> Traffic:
+    up, down = _control(task, answer)
+    return Traffic(up + _wants(download) + _chunks(upload), down + _chunks(download) + _wants(upload))
+
+
+@functools.cache
+def _control(task: Task, answer: Answer | None) -> Traffic:
+    up = 0 if answer is None else _status(holds=_TOKEN, task=_TOKEN, progress=1.0, answer=answer)
+    return Traffic(up, _orders(task=task) + _orders(receipt=_RECEIPT))
 
 
 def _chunks(size: int) -> int:
@@ -53,17 +99,18 @@ def _chunks(size: int) -> int:
 
 
 def _wants(size: int) -> int:
-    """A window starts at two chunks and is refilled when half empty."""
+    """The window opens over the first few requests, and is then refilled by halves."""
     chunks = chunk_count(size)
-    wants = min(chunks, 1 + max(0, min(chunks, 9) - 1) // 3 + max(0, chunks - 5) * 2 // MAX_WINDOW)
-    return wants * len(encode(Want(_REF.sha256, ()))) + 2 * chunks
+    wants = min(max(chunks - 1, chunks > 0), 3 + chunks * 2 // MAX_WINDOW)
+    return wants * _EMPTY_WANT + 2 * chunks
 
 
-def _status(**state: object) -> int:
-    fields = {"session": _TOKEN, "serial": 10, "coordinator": _TOKEN, "heard": 1000, "plan": _REF.sha256}
-    return len(encode(Status(**fields | state)))  # type: ignore[arg-type]
+def _status(**state: Any) -> int:
+    return len(encode(dataclasses.replace(_STATUS, **state)))
 
 
-def _orders(**state: object) -> int:
-    fields = {"coordinator": _TOKEN, "serial": 1000, "session": _TOKEN, "heard": 10, "standing": "member"}
-    return len(encode(Orders(**fields | state, heartbeat=10.0, plan=_REF)))  # type: ignore[arg-type]
+def _orders(**state: Any) -> int:
+    return len(encode(dataclasses.replace(_ORDERS, **state)))
+
+
+_EMPTY_WANT = len(encode(Want(_TOKEN, ())))

@@ -8,7 +8,7 @@ import heapq
 from collections import deque
 from dataclasses import dataclass
 
-from pocketfed.broker.protocol.messages import CHUNK_BYTES, MAX_WINDOW, Chunk, PeerError, Want
+from pocketfed.broker.protocol.messages import CHUNK_BYTES, MAX_WINDOW, Chunk, PeerError, Want, short
 from pocketfed.broker.protocol.timing import Reminder, Timing
 from pocketfed.models.plan.manifest import BlobRef
 
@@ -32,7 +32,7 @@ class Blob:
 
     def chunk(self, index: int) -> Chunk:
         start = index * CHUNK_BYTES
-        return Chunk(self.ref.sha256, index, memoryview(self.content)[start : start + CHUNK_BYTES])
+        return Chunk(short(self.ref), index, memoryview(self.content)[start : start + CHUNK_BYTES])
 
 
 class Download:
@@ -74,14 +74,14 @@ class Download:
         while len(self._asked) < window and (index := self._next_missing()) is not None:
             self._asked.add(index)
             wanted.append(index)
-        return Want(self.ref.sha256, tuple(wanted)) if wanted else None
+        return Want(short(self.ref), tuple(wanted)) if wanted else None
 
     def forget_requests(self) -> None:
         while self._asked:
             heapq.heappush(self._again, self._asked.pop())
 
     def receive(self, chunk: Chunk, now: float) -> None:
-        if chunk.blob != self.ref.sha256:
+        if chunk.blob != short(self.ref):
             return
         if len(chunk.data) != min(CHUNK_BYTES, self.ref.size - chunk.index * CHUNK_BYTES):
             raise PeerError(f"chunk {chunk.index} has a length that does not fit its blob")

@@ -1,7 +1,7 @@
 """The tables and keys of an experiment file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pocketfed.models.experiment.data_settings import DataSettings
@@ -70,14 +70,47 @@ class FleetSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class CompressionSettings:
-    level: Literal["none"] = "none"
+    level: Literal["none", "safe", "max"] = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacySettings:
+    epsilon: Positive | None = None
+    delta: Annotated[float, Rule("above 0 and below 1", lambda chance: 0 < chance < 1)] = 1e-5
+    clip: Positive | None = None
+    secure_aggregation: bool = False
+    threshold: Annotated[int, between(2, 1000)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon is None and (self.clip is not None or self.delta != PrivacySettings.delta):
+            raise RecordError("privacy.delta and privacy.clip do nothing without privacy.epsilon")
+        if self.threshold is not None and not self.secure_aggregation:
+            raise RecordError("privacy.threshold does nothing without privacy.secure_aggregation = true")
+
+    @property
+    def is_on(self) -> bool:
+        return self.epsilon is not None or self.secure_aggregation
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     model: ModelSettings
-    data: DataSettings = DataSettings()
+    data: DataSettings = field(default_factory=DataSettings)
     training: TrainingSettings = TrainingSettings()
     server: ServerSettings = ServerSettings()
     fleet: FleetSettings = FleetSettings()
     compression: CompressionSettings = CompressionSettings()
+    privacy: PrivacySettings = PrivacySettings()
+
+    def __post_init__(self) -> None:
+        if self.privacy.is_on and self.compression.level == "max":
+            raise RecordError(
+                'compression.level = "max" cannot go with [privacy]: its noise would be clipped in place of '
+                'the update, and masks cannot be compressed; use "safe"'
+            )
+        if self.privacy.epsilon is not None and self.fleet.over_selection:
+            raise RecordError(
+                "fleet.over_selection cannot go with privacy.epsilon, whose sampling is Poisson"
+            )
+        if self.privacy.epsilon is not None and not self.training.fraction:
+            raise RecordError("under privacy.epsilon, training.fraction is a probability and must be above 0")

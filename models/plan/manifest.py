@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.inputs.schema import Schema
 from pocketfed.models.plan.model_spec import ModelSpec
-from pocketfed.models.records import Count, Whole, matching
+from pocketfed.models.records import Count, Positive, Whole, matching
 from pocketfed.models.rounds.bounds import Scale
 
 PLAN_FORMAT: Literal[1] = 1
@@ -45,6 +45,15 @@ class Origin:
     data: Digest
 
 
+@dataclass(frozen=True)
+class Budget:
+    """Differential privacy's noise, calibrated once for so many `rounds`, and its fixed denominator."""
+
+    noise_multiplier: Positive
+    rounds: Count
+    expected_cohort: Positive
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: Literal[1]
@@ -56,3 +65,4 @@ class Manifest:
     origin: Origin
     model_graph: BlobRef
     server_graph: BlobRef
+    budget: Budget | None = None

@@ -22,8 +22,8 @@ class Evaluation:
 
 
 def evaluators(manifest: Manifest, eligible: Collection[str], round_number: int) -> list[str]:
-    """The clients that score this round's model on the rows they hold back."""
-    if not manifest.schema.holds_back:
+    """Who scores this round's model on held-back rows: under privacy nobody, as a score tells on a device."""
+    if not manifest.schema.holds_back or manifest.settings.privacy.is_on:
         return []
     ordered, settings = sorted(eligible), manifest.settings
     order = permutation(len(ordered), "evaluators", settings.training.seed, round_number)

@@ -1,6 +1,7 @@
 """The coordinator's running weighted mean. The simulator uses TFF's, against which this one is tested."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pocketfed.models.data.examples import Vector
 
@@ -17,6 +18,9 @@ class RunningMean:
         self._sum += np.multiply(update, weight, dtype=np.float64)
         self._loss_sum += weight * loss
         self._weight += weight
+
+    def total(self) -> NDArray[np.float64]:
+        return self._sum
 
     def update(self) -> Vector:
         return (self._sum / self._weight).astype(np.float32)

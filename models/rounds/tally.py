@@ -1,11 +1,14 @@
 """The verdicts of one attempt at a round."""
 
+import dataclasses
 import math
 
+from pocketfed.models.compression.uploads import noise_allowance
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import DivergedError, PocketfedError
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.rounds import bounds
+from pocketfed.models.rounds.outcome import Attendance
 from pocketfed.models.rounds.selection import Quota
 
 
@@ -35,23 +38,31 @@ class Tally:
 
     def admit(self, client: str, update: Vector, *, examples: int, loss: float) -> bool:
         """Whether the update counts. If it does not, the reason is in `rejected`."""
-        settings = self._manifest.settings
-        found = bounds.measure(update, examples, settings.training, self._manifest.model.trainable_size)
+        manifest, settings = self._manifest, self._manifest.settings
+        found = bounds.measure(update, examples, settings.training, manifest.model.trainable_size)
+        if allowance := noise_allowance(manifest, examples=examples, cohort=self.quota.goal):
+            found = dataclasses.replace(found, update_size=found.update_size / math.sqrt(1 + allowance))
+        # Under privacy, clipping bounds an update instead, or else its mask hides it.
+        is_bounded = settings.fleet.bounds and not settings.privacy.is_on
         if not (math.isfinite(found.update_size + found.statistics_size) and is_float32(loss)):
             self.rejected[client] = "not finite: it holds NaN or infinity"
-        elif settings.fleet.bounds and (reason := bounds.objection(found, self._scale)):
+        elif is_bounded and (reason := bounds.objection(found, self._scale)):
             self.rejected[client] = reason
             self._out_of_bounds.append(found)
         else:
             self.accepted[client] = found
         return client in self.accepted
 
-    def drift(self, mean: Vector) -> float:
-        """The root mean square distance of the accepted updates from their `mean`, weighted by examples."""
-        seen = self.accepted.values()
+    def attendance(self, mean: Vector, train_loss: float) -> Attendance:
+        """Drift is the root mean square distance of the updates from their `mean`, weighted by examples."""
+        seen, centre = self.accepted.values(), bounds.norm(mean[: self._manifest.model.trainable_size])
         mean_square = sum(each.examples * each.norm**2 for each in seen) / sum(each.examples for each in seen)
-        return math.sqrt(
-            max(0.0, mean_square - bounds.norm(mean[: self._manifest.model.trainable_size]) ** 2)
+        is_hidden = self._manifest.settings.privacy.secure_aggregation
+        return Attendance(
+            cohort=tuple(sorted(self.accepted)),
+            train_loss=train_loss,
+            rejected=len(self.rejected),
+            drift=None if is_hidden else math.sqrt(max(0.0, mean_square - centre**2)),
         )
 
     def next_scale(self) -> bounds.Scale:
@@ -75,10 +86,10 @@ class Persistence:
     def __init__(self) -> None:
         self._attempts = self._with_rejections = 0
 
-    def note_failure(self, round_number: int, tally: Tally) -> None:
+    def note_failure(self, round_number: int, shortfall: str, *, rejections: bool) -> None:
         self._attempts += 1
-        self._with_rejections += bool(tally.rejected)
+        self._with_rejections += rejections
         if self._with_rejections >= self.MAX_WITH_REJECTIONS:
-            raise DivergedError(round_number, tally.shortfall())
+            raise DivergedError(round_number, shortfall)
         if self._attempts >= self.MAX_ATTEMPTS:
-            raise PocketfedError(f"round {round_number} failed {self._attempts:,} times: {tally.shortfall()}")
+            raise PocketfedError(f"round {round_number} failed {self._attempts:,} times: {shortfall}")

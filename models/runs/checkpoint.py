@@ -8,12 +8,12 @@ import numpy as np
 
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import DivergedError, explained
-from pocketfed.models.experiment.settings import TrainingSettings
 from pocketfed.models.files import from_json, read_npz, to_json, to_npz
 from pocketfed.models.plan.folder import Plan
+from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.server_step import OptimizerState
 from pocketfed.models.records import Whole
-from pocketfed.models.rounds.bounds import Scale
+from pocketfed.models.rounds.outcome import Limits
 from pocketfed.models.runs.metrics import RoundCost, RoundMetrics
 
 _FORMAT: Literal[1] = 1
@@ -25,9 +25,18 @@ class Progress:
     """`population` is how many clients the latest round chose among."""
 
     format: Literal[1] = _FORMAT
-    scale: Scale
-    population: Whole = 0
+    limits: Limits
+    population: Whole | None = None
     latest: RoundMetrics | None = None
+
+    @classmethod
+    def of(cls, limits: Limits, population: int, latest: RoundMetrics) -> "Progress":
+        return cls(limits=limits, population=population if latest.epsilon is None else None, latest=latest)
+
+
+def require_finite(weights: Vector, round_number: int) -> None:
+    if not np.isfinite(weights).all():
+        raise DivergedError(round_number, "the weights are no longer finite")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +45,13 @@ class Checkpoint:
     optimizer: OptimizerState
     progress: Progress
 
-    def __post_init__(self) -> None:
-        if not np.isfinite(self.weights).all():
-            raise DivergedError(self.rounds_done, "the weights are no longer finite")
-
     @classmethod
     def initial(cls, plan: Plan) -> "Checkpoint":
         manifest = plan.manifest
         optimizer = {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in manifest.optimizer}
-        return cls(manifest.model.flatten(plan.initial_weights), optimizer, Progress(scale=manifest.scale))
+        return cls(
+            manifest.model.flatten(plan.initial_weights), optimizer, Progress(limits=Limits(manifest.scale))
+        )
 
     @property
     def rounds_done(self) -> int:
@@ -57,12 +64,17 @@ class Checkpoint:
     def charged(self, cost: RoundCost) -> "Checkpoint":
         """With more bytes on the latest round's account: the last round also pays for the final download."""
         was = self.latest()
+        if was.bytes_up is None or was.bytes_down is None:
+            return self
         latest = replace(
             was, bytes_up=was.bytes_up + cost.bytes_up, bytes_down=was.bytes_down + cost.bytes_down
         )
         return replace(self, progress=replace(self.progress, latest=latest))
 
-    def completes(self, training: TrainingSettings) -> bool:
+    def completes(self, manifest: Manifest) -> bool:
+        training, budget = manifest.settings.training, manifest.budget
+        if budget is not None and self.rounds_done >= budget.rounds:
+            return True
         latest, target = self.progress.latest, training.target_accuracy
         accuracy = None if latest is None else latest.test_accuracy
         reached = target is not None and accuracy is not None and accuracy >= target

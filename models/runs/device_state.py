@@ -21,7 +21,7 @@ class KeptModel:
     """Which plan the kept weights belong to, and how many rounds had trained them."""
 
     format: Literal[1] = _FORMAT
-    manifest: BlobRef
+    plan: BlobRef
     round: Whole
 
 
@@ -48,7 +48,7 @@ class DeviceState:
         arrays = {"about": np.frombuffer(to_json(kept), np.uint8), "weights": weights}
         write_atomically(self.folder / _MODEL, to_npz(named=arrays))
         needed = {ref.sha256 for ref in plan}
-        for path in (self.folder / _BLOBS).glob("[0-9a-f]" * len(kept.manifest.sha256)):
+        for path in (self.folder / _BLOBS).glob("[0-9a-f]" * len(kept.plan.sha256)):
             if path.name not in needed:
                 path.unlink(missing_ok=True)
 

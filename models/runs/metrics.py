@@ -1,15 +1,17 @@
 """What is recorded of each round: one line of a run's metrics.jsonl."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import DivergedError
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.privacy.mechanism import spent
 from pocketfed.models.records import Count, NonNegative, Share, Whole
 from pocketfed.models.rounds.evaluation import Evaluation
-from pocketfed.models.rounds.tally import Tally
+from pocketfed.models.rounds.outcome import Attendance
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,20 @@ class Spread:
 
 @dataclass(frozen=True, kw_only=True)
 class RoundMetrics:
-    """A figure that was not measured in this round is None."""
+    """A figure that was not measured in this round, or that privacy withholds, is None."""
 
     round: Count
-    clients: Whole | None
-    train_loss: float | None
-    test_loss: float | None
-    test_accuracy: Share | None
-    bytes_up: Whole
-    bytes_down: Whole
-    seconds: NonNegative
+    clients: Whole | None = None
+    train_loss: float | None = None
+    test_loss: float | None = None
+    test_accuracy: Share | None = None
+    bytes_up: Whole | None = None
+    bytes_down: Whole | None = None
+    seconds: NonNegative | None = None
+    epsilon: NonNegative | None = None
     drift: NonNegative | None = None
     spread: Spread | None = None
-    attempts: Count = 1
+    attempts: Count | None = None
     rejected: Whole | None = None
     cohort: tuple[str, ...] | None = None
 
@@ -59,30 +62,32 @@ class RoundCost:
 
 
 def summarise(
+    manifest: Manifest,
     number: int,
-    tally: Tally,
+    attendance: Attendance | None,
+    evaluation: Evaluation,
     cost: RoundCost,
     *,
-    mean: Vector,
-    train_loss: float,
-    evaluation: Evaluation,
     now: float,
 ) -> RoundMetrics:
     score = evaluation.score
     if score is not None and not math.isfinite(score.loss):
         raise DivergedError(number, "the test loss is no longer finite")
-    return RoundMetrics(
+    public = RoundMetrics(
         round=number,
-        clients=len(tally.accepted),
-        train_loss=train_loss,
         test_loss=None if score is None else score.loss,
         test_accuracy=None if score is None else score.accuracy,
+        epsilon=spent(manifest, number),
+    )
+    if manifest.budget is not None or attendance is None:  # Even bytes and seconds give a cohort's size away.
+        return public
+    return dataclasses.replace(
+        public,
+        **vars(attendance),
+        clients=len(attendance.cohort),
         bytes_up=cost.bytes_up,
         bytes_down=cost.bytes_down,
         seconds=round(now - cost.started, 6),
-        drift=tally.drift(mean),
         spread=Spread.of(evaluation.client_accuracies) if evaluation.client_accuracies else None,
         attempts=cost.attempts,
-        rejected=len(tally.rejected),
-        cohort=tuple(sorted(tally.accepted)),
     )

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import PocketfedError
-from pocketfed.models.files import from_json
-from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
+from pocketfed.models.plan.manifest import BlobRef, Manifest
+from pocketfed.models.plan.offer import Offer
 from pocketfed.models.runs.device_state import DeviceState
 from pocketfed.models.runs.folder import RECORD, Run
 
@@ -29,8 +29,8 @@ def read_trained(folder: Path) -> TrainedModel:
             f"{folder} holds no model: it is not a run, and no device has received one there"
         )
     kept, weights = found
-    manifest = from_json(Manifest, _blob(state, kept.manifest), newest_format=PLAN_FORMAT)
-    return TrainedModel(manifest, _blob(state, manifest.model_graph), weights, kept.round)
+    offer = Offer.unpack(_blob(state, kept.plan))
+    return TrainedModel(offer.manifest, offer.unpack_graph(_blob(state, offer.graph)), weights, kept.round)
 
 
 def _blob(state: DeviceState, ref: BlobRef) -> bytes:

@@ -1,7 +1,7 @@
 """Starting, resuming and committing to a run folder.
 
-Replacing the checkpoint is what commits a round. The metrics are written before it and cut back to it on
-resuming; weights.npz is written after it and made again on resuming. So a crash at any point loses nothing.
+Replacing the checkpoint is what commits a round. On resuming, the metrics are brought into line with it and
+weights.npz is made again, so a crash at any point loses nothing.
 """
 
 import contextlib
@@ -29,9 +29,9 @@ class RunWriter:
         self._saved: Checkpoint | None = None
 
     def commit(self, checkpoint: Checkpoint) -> None:
-        """Record a round, durably."""
+        """Record a round durably. Nothing of it can be seen before it is committed."""
+        self._store(checkpoint)
         self.advance(checkpoint)
-        self.save()
 
     def advance(self, checkpoint: Checkpoint) -> None:
         """Record a round that could be computed again if it were lost before the next `save`."""
@@ -40,15 +40,8 @@ class RunWriter:
         self.checkpoint = checkpoint
 
     def save(self) -> None:
-        if self._saved is self.checkpoint:
-            return
-        with self._writing():
-            with (self.path / METRICS).open("ab") as file:
-                os.fsync(file.fileno())
-            write_atomically(self.path / CHECKPOINT, self.checkpoint.to_bytes())
-            tensors = self.plan.manifest.model.unflatten(self.checkpoint.weights, self.plan.initial_weights)
-            write_atomically(self.path / WEIGHTS, to_npz(*tensors))
-        self._saved = self.checkpoint
+        if self._saved is None or self._saved.rounds_done < self.checkpoint.rounds_done:
+            self._store(self.checkpoint)
 
     def restate(self, checkpoint: Checkpoint) -> None:
         """Make `checkpoint` the last word on its round, and drop whatever was recorded after it."""
@@ -61,7 +54,16 @@ class RunWriter:
         self.checkpoint = checkpoint
         with self._writing():
             write_atomically(self.path / METRICS, b"".join([*lines, _line(checkpoint.progress.latest)]))
-        self.save()
+        self._store(checkpoint)
+
+    def _store(self, checkpoint: Checkpoint) -> None:
+        with self._writing():
+            with (self.path / METRICS).open("ab") as file:
+                os.fsync(file.fileno())
+            write_atomically(self.path / CHECKPOINT, checkpoint.to_bytes())
+            self._saved = checkpoint
+            tensors = self.plan.manifest.model.unflatten(checkpoint.weights, self.plan.initial_weights)
+            write_atomically(self.path / WEIGHTS, to_npz(*tensors))
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

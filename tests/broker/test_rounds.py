@@ -220,9 +220,9 @@ def test_only_the_missing_chunks_are_sent_again(network, files):
 
     def lose_each_third_once(machine, sent):
         message = decode(sent.payload) if sent.payload else None
-        if machine is device and isinstance(message, Chunk) and message.index % 3 == 0:
-            if message.index not in lost:
-                return lost.add(message.index)
+        is_due = machine is device and isinstance(message, Chunk) and message.index % 3 == 0
+        if is_due and message.index not in lost:
+            return lost.add(message.index)
         return sent.payload
 
     network.tamper = lose_each_third_once

@@ -170,9 +170,9 @@ def test_a_denial_is_reported_and_not_waited_on(broker, tmp_path, monkeypatch, c
 def test_the_certificate_covers_the_hosts_and_the_android_emulators_alias(broker, host):
     context = tls_context(resolve_access(broker=None, join=broker.join["a"], fleet=None))
     context.verify_flags |= ssl.VERIFY_X509_STRICT  # The default from Python 3.13.
-    with socket.create_connection(("127.0.0.1", broker.port)) as plain:
-        with context.wrap_socket(plain, server_hostname=host) as secured:
-            assert host in {name for _, name in secured.getpeercert()["subjectAltName"]}
+    plain = socket.create_connection(("127.0.0.1", broker.port))
+    with context.wrap_socket(plain, server_hostname=host) as secured:
+        assert host in {name for _, name in secured.getpeercert()["subjectAltName"]}
 
 
 def test_secrets_are_for_their_owner_alone_and_nothing_is_overwritten(broker):

@@ -7,8 +7,7 @@ import numpy as np
 
 import pocketfed
 from pocketfed.broker.protocol.messages import Orders
-from pocketfed.models.codec import encode_vector
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.compression.downloads import Model
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, rounds_in, write_demo_plan, write_devices
 from tests.support.proxy import Proxy
@@ -59,7 +58,7 @@ def test_no_round_is_lost_or_repeated_and_each_equals_its_recomputation(mosquitt
     handed_out = defaultdict(set)  # The model of round N is what round N + 1 trains from.
     for seen in network.seen:
         if isinstance(seen.message, Orders) and (task := seen.message.task):
-            handed_out[task.round - (task.kind == "train")].add(task.blob)
+            handed_out[task.round - (task.kind == "train")].add(task.model)
     for number, weights in enumerate(recompute(run.plan(), files, [m.cohort for m in run.metrics()]), 1):
-        assert handed_out[number] == {BlobRef.of(encode_vector(weights))}, f"round {number}"
+        assert handed_out[number] == {Model.of(weights).id}, f"round {number}"
     np.testing.assert_array_equal(run.checkpoint().weights, weights)

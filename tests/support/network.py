@@ -46,7 +46,8 @@ class Network:
         )
         board.commits, board.start = commits, start
         board.status = lambda: {
-            device.id: device for device in snapshot(board, rounds, fleet=fleet, planned_rounds=0).devices
+            device.id: device
+            for device in snapshot(board, rounds, fleet=fleet, manifest=plan.manifest).devices
         }
         return self.add(board)
 

@@ -1,0 +1,150 @@
+"""One attempt at getting the mean of a cohort's updates: in the clear, or as a secure sum."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pocketfed.broker.coordinator.answers import Updates
+from pocketfed.broker.coordinator.dispatch import Dispatcher
+from pocketfed.broker.coordinator.switchboard import Script, Work
+from pocketfed.broker.protocol.messages import Answer, secure_terms
+from pocketfed.models.compression.payload import exact_size
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.privacy.mechanism import Mechanism
+from pocketfed.models.privacy.secure.fixed_point import FixedPoint, Totals, first_limit
+from pocketfed.models.privacy.secure.formats import GREETING_BYTES, STEPS, Step
+from pocketfed.models.rounds.outcome import Attendance, Limits
+from pocketfed.models.rounds.selection import Quota
+from pocketfed.models.rounds.tally import Tally
+
+if TYPE_CHECKING:
+    from pocketfed.models.privacy.secure.collector import Collector
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """With no `mean`, the attempt failed, `shortfall` says why, and `rejections` whether updates were at fault."""
+
+    limits: Limits
+    mean: Vector | None = None
+    attendance: Attendance | None = None
+    shortfall: str = ""
+    rejections: bool = False
+
+
+class Gathering:
+    def __init__(self, dispatcher: Dispatcher, manifest: Manifest, number: int, limits: Limits) -> None:
+        self._dispatcher, self._manifest, self._number, self._limits = dispatcher, manifest, number, limits
+        self._mechanism = None if manifest.budget is None else Mechanism(manifest, limits.clip)
+
+    def run(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
+        is_secure = self._manifest.settings.privacy.secure_aggregation
+        return self._securely(cohort, quota) if is_secure else self._in_the_clear(cohort, quota)
+
+    def _in_the_clear(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
+        spec, tally = self._manifest.model, Tally(self._manifest, quota, self._limits.scale)
+        updates = Updates(tally, spec, self._mechanism)
+        # Only `max` needs the cohort's size, and under differential privacy it is a secret.
+        size = quota.goal if self._manifest.settings.compression.level == "max" else None
+        task = self._dispatcher.task("train", self._number, cohort=size)
+        call = yield from self._dispatcher.assign(
+            task, cohort, updates.judge, quota, max_bytes=exact_size(spec.size)
+        )
+        if self._mechanism is not None:
+            return (yield from self._release(self._mechanism, updates.mean.total()))
+        tally.rejected.update(call.rejected)
+        limits = dataclasses.replace(self._limits, scale=tally.next_scale())
+        if not tally.has_quorum:
+            return Gathered(limits, shortfall=tally.shortfall(), rejections=bool(tally.rejected))
+        mean = updates.mean.update()
+        return Gathered(limits, mean, tally.attendance(mean, updates.mean.loss()))
+
+    def _securely(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
+        mechanism, limits = self._mechanism, self._limits
+        limit = (limits.secure or first_limit(self._manifest)) if mechanism is None else mechanism.sensitivity
+        coding = FixedPoint(limit, max(1, quota.goal))
+        try:
+            totals, summed, rejected = yield from self._secure_sum(cohort, quota, coding)
+        except PocketfedError as fault:
+            return Gathered(limits, shortfall=str(fault))
+        if mechanism is not None:
+            return (yield from self._release(mechanism, totals.values))
+        if totals.examples == 0:
+            return Gathered(limits, shortfall="no update in the secure sum was finite", rejections=True)
+        if totals.cramped:
+            self._dispatcher.board.notices.append(
+                f"round {self._number}: {totals.cramped} of the updates were not finite, or were scaled down to "
+                "fit the secure sum, whose range will be wider from now on"
+            )
+        return Gathered(
+            dataclasses.replace(limits, secure=coding.next_limit(totals)),
+            (totals.values / totals.examples).astype(np.float32),
+            Attendance(cohort=tuple(summed), train_loss=totals.loss / totals.examples, rejected=rejected),
+        )
+
+    def _secure_sum(
+        self, cohort: list[str], quota: Quota, coding: FixedPoint
+    ) -> Script[tuple[Totals, list[str], int]]:
+        from pocketfed.models.privacy.secure.collector import Collector
+
+        dispatcher, mechanism, greetings = self._dispatcher, self._mechanism, dict[str, bytes]()
+
+        def greet(device: str, answer: Answer, content: bytes) -> str | None:
+            if len(content) != GREETING_BYTES:
+                return "malformed: it does not hold keys for a secure sum"
+            greetings[device] = content
+            return None
+
+        _require(len(cohort), quota.quorum, "were sampled")
+        clip = None if mechanism is None else mechanism.clip
+        task = dispatcher.task("train", self._number, cohort=coding.cohort, limit=coding.limit, clip=clip)
+        call = yield from dispatcher.assign(task, cohort, greet, quota, max_bytes=GREETING_BYTES)
+        _require(len(call.accepted), quota.quorum, "trained")
+        collector = Collector(
+            greetings,
+            terms=secure_terms(task, dispatcher.board.shelf.offer.ref, dispatcher.downlink.model),
+            threshold=quota.quorum,
+            size=coding.words_for(self._manifest.model.size if mechanism is None else mechanism.size),
+        )
+        rejected = len(call.rejected)
+        for step in STEPS:
+            judge, size = functools.partial(_relay, collector, step), collector.answer_bytes(step)
+            call = yield from dispatcher.ask(
+                step, self._number, collector.questions(step), judge, max_bytes=size
+            )
+            _require(len(call.accepted), quota.quorum, f"answered the step {step!r}")
+            rejected += len(call.rejected)
+        total = yield Work(functools.partial(_total, collector))
+        if isinstance(total, PocketfedError):
+            raise total
+        return coding.totals(total), collector.summed, rejected
+
+    def _release(self, mechanism: Mechanism, total: NDArray[np.float64]) -> Script[Gathered]:
+        noisy = yield Work(lambda: ((total + mechanism.noise()) / mechanism.denominator).astype(np.float32))
+        return Gathered(self._limits.after_release(mechanism, noisy, self._number), noisy[:-1])
+
+
+def _require(devices: int, threshold: int, did: str) -> None:
+    if devices < threshold:
+        raise PocketfedError(f"{devices} devices {did}, below the secure sum's threshold of {threshold}")
+
+
+def _relay(collector: "Collector", step: Step, device: str, answer: Answer, content: bytes) -> str | None:
+    try:
+        collector.take(step, device, content)
+    except PocketfedError as fault:
+        return str(fault) if content else "it declined; its log has the cause"
+    return None
+
+
+def _total(collector: "Collector") -> object:
+    try:
+        return collector.total()
+    except PocketfedError as fault:  # Raised on the worker's thread, it would end the coordinator.
+        return fault

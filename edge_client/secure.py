@@ -1,0 +1,61 @@
+"""A device's part in secure sums, and its owner's right to insist on them."""
+
+import importlib.util
+import logging
+from typing import TYPE_CHECKING
+
+from pocketfed.broker.protocol.messages import Task, secure_terms
+from pocketfed.edge_client.plans import LoadedPlan
+from pocketfed.models.compression.downloads import Model
+from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.local_update import LocalUpdate
+from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.privacy.mechanism import Mechanism
+from pocketfed.models.privacy.secure.fixed_point import FixedPoint
+from pocketfed.models.privacy.secure.formats import Step
+
+if TYPE_CHECKING:
+    from pocketfed.models.privacy.secure.member import Member
+
+log = logging.getLogger("pocketfed")
+
+
+class SecureSums:
+    """With `least`, the device follows no plan without secure sums, and joins none of fewer devices."""
+
+    def __init__(self, least: int | None) -> None:
+        self._least = least
+        self._member: Member | None = None
+
+    def check(self, manifest: Manifest) -> None:
+        if not manifest.settings.privacy.secure_aggregation:
+            if self._least is not None:
+                raise PocketfedError("it has no secure aggregation, which this device requires")
+        elif importlib.util.find_spec("cryptography") is None:
+            raise PocketfedError(
+                'secure aggregation needs the privacy install; in pocketfed\'s checkout, run: pip install ".[privacy]"'
+            )
+
+    def begin(self, update: LocalUpdate, task: Task, plan: LoadedPlan, model: Model) -> bytes:
+        """Hold the update back, and return the keys that are all the coordinator gets for now."""
+        from pocketfed.models.privacy.secure.member import Member
+
+        if task.limit is None or task.cohort is None:
+            raise PocketfedError("the task lacks the terms of a secure sum")
+        coding = FixedPoint(task.limit, task.cohort)
+        if plan.manifest.budget is None:
+            words = coding.weighted(update)
+        else:
+            words = coding.bounded(Mechanism(plan.manifest, task.clip).contribution(update.delta))
+        self._member = Member(words, terms=secure_terms(task, plan.ref, model), least=self._least or 0)
+        return self._member.greeting
+
+    def answer(self, step: Step, content: bytes, round_number: int) -> bytes:
+        """Nothing, to decline."""
+        try:
+            if self._member is None:
+                raise PocketfedError("this device has no sum under way")
+            return self._member.answer(step, content)
+        except PocketfedError as fault:
+            log.warning("round %d: declined to go on with the secure sum: %s", round_number, fault)
+            return b""

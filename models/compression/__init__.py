@@ -1,0 +1,1 @@
+"""Weights and updates as bytes: one codec for the wire and for the simulator."""

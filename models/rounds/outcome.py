@@ -1,0 +1,31 @@
+"""What comes of a round's updates, and what it changes for the next round."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.privacy.mechanism import Mechanism
+from pocketfed.models.records import Positive
+from pocketfed.models.rounds.bounds import Scale
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Fixed before each attempt. `clip` is differential privacy's, and `secure` a secure sum's range."""
+
+    scale: Scale
+    clip: Positive | None = None
+    secure: Positive | None = None
+
+    def after_release(self, mechanism: Mechanism, noisy_mean: Vector, round_number: int) -> "Limits":
+        return dataclasses.replace(self, clip=mechanism.next_clip(noisy_mean, round_number))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attendance:
+    """What may be said about a round's updates. Under differential privacy that is nothing."""
+
+    cohort: tuple[str, ...]
+    train_loss: float
+    rejected: int
+    drift: float | None = None
