@@ -55,7 +55,7 @@ def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
         "\n[fleet]",
         "# " + _line("min_devices", len(sizes), "`serve` starts once so many have joined"),
         "\n[compression]",
-        _line("level", "none", "none, safe or max"),
+        _line("level", "safe", "none, safe or max"),
     ]
     return "\n".join(lines) + "\n"
 

@@ -31,10 +31,12 @@ class Inputs:
 def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[Inputs]:
     """`raw` is a path, an array of examples, one row of a table, or a list of rows, paths or lines."""
     if isinstance(raw, str | os.PathLike):
-        if not (files := data_files(Path(raw), SUFFIXES[schema.kind])):
-            raise PocketfedError(f"{raw} holds no {', '.join(SUFFIXES[schema.kind][:4])} file")
-        for file in files:
-            yield from _read_file(file, schema)
+        files = data_files(Path(raw), SUFFIXES[schema.kind])
+        blocks = (inputs for file in files for inputs in _read_file(file, schema))
+        if (first := next(blocks, None)) is None:
+            raise PocketfedError(f"{raw} holds nothing to predict from")
+        yield first
+        yield from blocks
         return
     items: Any = [raw] if isinstance(raw, Mapping) else raw
     if len(items) == 0:

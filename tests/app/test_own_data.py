@@ -38,6 +38,10 @@ def test_a_quantity_is_predicted_in_its_own_units(tmp_path, capsys):
     with pytest.raises(PocketfedError, match="give each as a dict"):
         predict([[1, 2, 3]], model=run.path)
 
+    (tmp_path / "empty.csv").write_text(readings(0))
+    with pytest.raises(PocketfedError, match="nothing to predict from"):
+        predict(tmp_path / "empty.csv", model=run.path)
+
     names = [path.name for path in package(run.path, tmp_path / "app")]
     assert names == ["model.keras", "model.tflite", "schema.json"]
     capsys.readouterr()
