@@ -17,13 +17,13 @@ from pocketfed.models.files import to_json, to_npz
 from pocketfed.models.lowering.check import check_model
 from pocketfed.models.lowering.compile import compile_model
 from pocketfed.models.rounds.randomness import local_epochs
-from pocketfed.models.training.architectures import LINE_LENGTH, NAMED_MODELS
+from pocketfed.models.training.architectures import CHARACTERS, LINE_LENGTH, NAMED_MODELS
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.loading import seeded
 
 
 def resnet_8() -> keras.Model:
-    """A small residual network with batch normalisation. The compiler was not tuned on it."""
+    """A small residual network with batch normalisation."""
 
     def normalised(x: tf.Tensor, filters: int, strides: int = 1) -> tf.Tensor:
         return layers.BatchNormalization()(layers.Conv2D(filters, 3, strides, "same")(x))
@@ -36,12 +36,22 @@ def resnet_8() -> keras.Model:
     return keras.Model(image, layers.Dense(10)(layers.GlobalAveragePooling2D()(x)))
 
 
-MODELS = NAMED_MODELS | {"resnet-8": resnet_8}
+def transformer() -> keras.Model:
+    """Two causal blocks that predict the next character. The compiler was not tuned on this model."""
+    text = keras.Input((LINE_LENGTH,), dtype="int32")
+    x = layers.Embedding(CHARACTERS, 128)(text)
+    for _ in range(2):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 32)(x, x, use_causal_mask=True))
+        x = layers.LayerNormalization()(x + layers.Dense(128)(layers.Dense(256, "relu")(x)))
+    return keras.Model(text, layers.Dense(CHARACTERS)(x))
+
+
+MODELS = NAMED_MODELS | {"resnet-8": resnet_8, "transformer": transformer}
 
 
 def client_data(name: str, data: Path) -> Examples:
     """As much as one of the paper's clients holds: 600 digits, 500 pictures, or 100 lines of a play."""
-    if name == "char-lstm":
+    if name in ("char-lstm", "transformer"):
         text = np.fromfile(data / "shakespeare/pg100.txt", np.uint8, 100 * (LINE_LENGTH + 1), offset=200_000)
         lines = text.reshape(100, -1).astype(np.int32)
         return Examples(lines[:, :-1].copy(), lines[:, 1:].copy())

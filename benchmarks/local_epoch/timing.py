@@ -7,14 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 LEARNING_RATE = 0.01
+SHORTEST_TURN = 0.2  # Seconds. Short epochs are repeated.
 
 
 def serve(epoch: Callable[[], float]) -> None:
     """`epoch` trains from the initial weights, reads the new ones out, and returns the mean loss."""
     for _ in sys.stdin:
-        wall, cpu = time.perf_counter(), time.process_time()
-        loss = epoch()
-        times = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+        wall, cpu, losses = time.perf_counter(), time.process_time(), []
+        while time.process_time() - cpu < SHORTEST_TURN:
+            losses.append(epoch())
+        spent = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+        times = {clock: seconds / len(losses) for clock, seconds in spent.items()}
         # Unlike getrusage, this does not count the parent's memory from before the exec.
         peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-        print(json.dumps(times | {"loss": loss, "megabytes": int(peak.split()[1]) * 1024 / 1e6}), flush=True)
+        print(
+            json.dumps(times | {"loss": losses[-1], "megabytes": int(peak.split()[1]) * 1024 / 1e6}),
+            flush=True,
+        )

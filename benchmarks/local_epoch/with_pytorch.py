@@ -28,6 +28,21 @@ class Characters(nn.Module):
         return self.logits(self.lstm(self.embedding(x))[0])
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Linear(128, 128) for _ in range(3))
+        self.joining, self.first_norm = nn.Linear(128, 128), nn.LayerNorm(128, 1e-3)
+        self.mixing = nn.Sequential(nn.Linear(128, 256), nn.ReLU(True), nn.Linear(256, 128))
+        self.second_norm = nn.LayerNorm(128, 1e-3)
+
+    def forward(self, x):
+        heads = [project(x).unflatten(2, (4, 32)).transpose(1, 2) for project in self.projections]
+        attended = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = self.first_norm(x + self.joining(attended.transpose(1, 2).flatten(2)))
+        return self.second_norm(x + self.mixing(x))
+
+
 def same(layer, extra):
     """TensorFlow's SAME padding puts an odd pixel at the end."""
     return nn.Sequential(nn.ZeroPad2d((0, extra, 0, extra)), layer)
@@ -64,6 +79,7 @@ MODELS = {
     "cnn": lambda: nn.Sequential(*pooled(1, 32, 2), *pooled(32, 64, 2), *dense(3136, 512, 10)),
     "cifar-cnn": lambda: nn.Sequential(*pooled(3, 64, 3), *pooled(64, 64, 3), *dense(2304, 384, 192, 10)),
     "char-lstm": Characters,
+    "transformer": lambda: nn.Sequential(nn.Embedding(258, 128), Block(), Block(), nn.Linear(128, 258)),
     "resnet-8": lambda: nn.Sequential(
         normalised(nn.Conv2d(3, 16, 3, padding=1), 16),
         nn.ReLU(True),
@@ -76,13 +92,17 @@ MODELS = {
 torch.set_num_threads(1)
 folder, batch, name = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 model = MODELS[name]().to(memory_format=torch.channels_last)
-parameters = [(key, each) for key, each in model.named_parameters() if each.requires_grad]
+parameters = [each for each in model.parameters() if each.requires_grad]
+tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
 with torch.no_grad():
-    for (key, parameter), array in zip(parameters, np.load(folder / "trainable.npz").values(), strict=True):
-        axes = {4: (3, 2, 0, 1), 2: (0, 1) if "embedding" in key else (1, 0), 1: (0,)}[array.ndim]
-        parameter.copy_(torch.from_numpy(array.transpose(axes)))
+    for parameter, array in zip(parameters, np.load(folder / "trainable.npz").values(), strict=True):
+        if array.ndim == 4:
+            array = array.transpose(3, 2, 0, 1)
+        elif not any(parameter is table for table in tables):
+            array = array.reshape(parameter.shape[::-1]).T
+        parameter.copy_(torch.from_numpy(array))
 initial = {key: tensor.clone() for key, tensor in model.state_dict().items()}
-optimizer = torch.optim.SGD([each for _, each in parameters], LEARNING_RATE)
+optimizer = torch.optim.SGD(parameters, LEARNING_RATE)
 data = {key: torch.from_numpy(array) for key, array in np.load(folder / "data.npz").items()}
 labels = data["y"].long()
 

@@ -1,7 +1,7 @@
 """Compiling a learner's traced graphs into model.tflite. docs/training-graph.md describes the result."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -54,15 +54,18 @@ def _train(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: b
         "proximal": reshape(pull, ()) if proximal else zeros(()),
     }
     columns = {name: unstack(value) for name, value in per_step.items()}
-    weights, losses = start, []
+    weights, losses, milestones = start, [], []
     updates = {index: zeros(()) for index in spec.layout()}
     for number in range(steps):
         outputs = step(fixed | weights | {name: column[number] for name, column in columns.items()})
         losses.append(outputs["loss"])
+        # Last layer first, so that each layer's activations are freed as the gradient passes it.
+        latest = [outputs[f"update_{index}"] for index in reversed(updates)]
+        milestones += [update for update in latest if update.rank > 2]
         updates = {index: _accumulated(sum_, outputs[f"update_{index}"]) for index, sum_ in updates.items()}
         weights = {f"weight_{index}": add(start[f"weight_{index}"], sum_) for index, sum_ in updates.items()}
     return _signature(
-        inputs, {f"update_{index}": updates[index] for index in updates} | {"loss": stack(losses)}
+        inputs, {f"update_{index}": updates[index] for index in updates} | {"loss": stack(losses)}, milestones
     )
 
 
@@ -92,8 +95,11 @@ def _examples(spec: ModelSpec, *leading: int) -> dict[str, Value]:
     }
 
 
-def _signature(inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Signature:
-    return Signature(inputs, dict(zip(outputs, optimised(list(outputs.values())), strict=True)))
+def _signature(
+    inputs: Mapping[str, Value], outputs: Mapping[str, Value], milestones: Sequence[Value] = ()
+) -> Signature:
+    values = optimised([*outputs.values(), *milestones])
+    return Signature(inputs, dict(zip(outputs, values, strict=False)), values[len(outputs) :])
 
 
 @contextlib.contextmanager

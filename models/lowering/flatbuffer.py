@@ -1,6 +1,6 @@
 """Writing graphs out as a .tflite file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,10 @@ _OPTION_TABLES = {
 class Signature:
     inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]
+    milestones: Sequence[Value] = ()  # Values on the way to the outputs, in the order in which to reach them.
+
+    def in_order(self) -> list[Value]:
+        return in_order([*self.milestones, *self.outputs.values()])
 
 
 def write_model(signatures: Mapping[str, Signature]) -> bytes:
@@ -66,7 +70,7 @@ class _Writer:
                 value = node("RESHAPE", [value, indices(value.shape)], value.shape)
             outputs[key] = value
         names = {value: key for key, value in (*inputs.items(), *outputs.items())}
-        places = {value: place for place, value in enumerate(in_order(names))}
+        places = {value: place for place, value in enumerate(in_order([*signature.milestones, *names]))}
         self.model.signatureDefs.append(
             _table(
                 "SignatureDef",

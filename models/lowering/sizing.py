@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from pocketfed.models.lowering.flatbuffer import Signature
-from pocketfed.models.lowering.ir.values import in_order
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import refusal
 
@@ -54,7 +53,7 @@ def _round(most: int) -> int:
 
 def _cost(build: Callable[[int], Signature]) -> tuple[int, int]:
     """How many copies of the graph a call can afford, and the bytes that a row adds at the graph's peak."""
-    order = [value for value in in_order(build(_PROBE_ROWS).outputs.values()) if not value.is_constant]
+    order = [value for value in build(_PROBE_ROWS).in_order() if not value.is_constant]
     sizes = {value: value.size * value.dtype.itemsize for value in order if value.size % _PROBE_ROWS == 0}
     last_user = {each: value for value in order for each in value.inputs}
     live = peak = 0

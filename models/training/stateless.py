@@ -74,9 +74,15 @@ def _masked_call(
         spanned = tf.gather(tf.shape(inputs) // tf.shape(weight), axes)
         count = tf.reduce_sum(weight) * tf.cast(tf.reduce_prod(spanned), tf.float32)
         share = weight / tf.maximum(count, 1)
-        mean = tf.reduce_sum(inputs * share, axes, keepdims=True)
-        centred = inputs - mean
-        variance = tf.reduce_sum(centred * (centred * share), axes, keepdims=True)
+        alike = [axis for axis in axes[1:] if weight.shape[axis] == 1]
+
+        def average(values: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(tf.reduce_sum(values, alike, keepdims=True) * share, axes, keepdims=True)
+
+        # The variance does not change with the mean, and leaving that out spares passes over the activations.
+        mean = average(inputs)
+        centred = inputs - tf.stop_gradient(mean)
+        variance = average(centred * centred)
 
         # Keras's fused kernel, and only that one, keeps the unbiased estimate.
         kept_variance = variance * count / tf.maximum(count - 1, 1) if layer.fused else variance
@@ -88,8 +94,10 @@ def _masked_call(
         scale = tf.math.rsqrt(variance + layer.epsilon)
         if layer.scale:
             scale *= tf.reshape(layer.gamma, tf.shape(mean))
-        outputs = centred * scale
-        return outputs + tf.reshape(layer.beta, tf.shape(mean)) if layer.center else outputs
+        offset = (tf.stop_gradient(mean) - mean) * scale  # Zero, but it carries the mean's gradient.
+        if layer.center:
+            offset += tf.reshape(layer.beta, tf.shape(mean))
+        return centred * scale + offset
 
     return call
 

@@ -4,32 +4,51 @@ XNNPACK takes CONV_2D only with a constant kernel, and the runtime's own is six 
 that is being trained is multiplied by its input's patches, a few images at a time to stay in the cache.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pocketfed.models.lowering.ir.arithmetic import multiply, sum_over, total
 from pocketfed.models.lowering.ir.products import expand_outer, matmul
-from pocketfed.models.lowering.ir.shaping import concatenate, in_runs, pad_axis, reshape, reverse, transpose
+from pocketfed.models.lowering.ir.shaping import (
+    concatenate,
+    cut,
+    in_runs,
+    pad_axis,
+    reshape,
+    reverse,
+    split,
+    transpose,
+)
 from pocketfed.models.lowering.ir.values import Value, node, zeros
 from pocketfed.models.lowering.ir.windows import Window, add_up, look_up
 
 _PATCH_ELEMENTS = 2**19
+_LANES = 32  # A product with fewer columns than the widest vector kernel takes as long as one with so many.
 SAME, VALID = 0, 1  # The schema's Padding.
 
 
 def convolve(x: Value, kernel: Value, window: Window) -> Value:
     if kernel.is_constant:
         return _built_in("CONV_2D", x, transpose(kernel, (3, 0, 1, 2)), window, kernel.shape[3])
-    matrix = reshape(kernel, (-1, kernel.shape[3]))
+    shape, shifts = (x.shape[0], *window.output_shape, -1), _shifts(window, kernel.shape[3])
+    kernel = concatenate([pad_axis(kernel, 1, shift, shifts[-1] - shift) for shift in shifts], 3)
+    window, matrix = _widened(window, shifts), reshape(kernel, (-1, kernel.shape[3]))
     products = [matmul(_patches(part, window), matrix) for part in _parts(x, window, x.shape[3])]
-    return reshape(concatenate(products), (x.shape[0], *window.output_shape, -1))
+    return reshape(concatenate(products), shape)
 
 
 def kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
-    pairs = zip(_parts(x, window, x.shape[3]), _parts(grad, window, x.shape[3]), strict=True)
-    products = [expand_outer(_patches(part, window), reshape(g, (-1, g.shape[3]))) for part, g in pairs]
-    return reshape(total(products), (window.down.kernel, window.across.kernel, x.shape[3], -1))
+    channels, filters = x.shape[3], grad.shape[3]
+    shifts = _shifts(window, filters)
+    wide, columns = _widened(window, shifts), len(shifts) * filters
+    pairs = zip(_parts(x, wide, channels), _parts(grad, wide, channels), strict=True)
+    summed = total(expand_outer(_patches(part, wide), reshape(g, (-1, columns))) for part, g in pairs)
+    copies = split(reshape(summed, (window.down.kernel, -1, channels, columns)), 3, [filters] * len(shifts))
+    return total(
+        cut(copy, 1, shift, window.across.kernel) for copy, shift in zip(copies, shifts, strict=True)
+    )
 
 
 def input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
@@ -81,6 +100,21 @@ def _built_in(op: str, x: Value, kernel: Value, window: Window, filters: int, **
         dilationHFactor=down.dilation,
         dilationWFactor=across.dilation,
         **options,
+    )
+
+
+def _shifts(window: Window, filters: int) -> list[int]:
+    """Where filters are few, neighbouring outputs share one wider patch. These are their places in it."""
+    span = window.across
+    overlap = span.dilation == 1 and span.kernel > span.stride
+    count = next((n for n in (4, 2) if overlap and n * filters <= _LANES and span.outputs % n == 0), 1)
+    return [place * span.stride for place in range(count)]
+
+
+def _widened(window: Window, shifts: list[int]) -> Window:
+    span = window.across
+    return Window(
+        window.down, replace(span, kernel=span.kernel + shifts[-1], stride=span.stride * len(shifts))
     )
 
 

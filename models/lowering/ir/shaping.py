@@ -124,7 +124,9 @@ def pad(x: Value, margins: Sequence[Sequence[int]], fill: float = 0) -> Value:
         return x
     if x.is_constant:
         return constant(np.pad(x.data, np.array(margins), constant_values=fill))
-    if fill == 0 and x.rank <= MOST_AXES and x.dtype != bool:
+    # PAD works row by row of the last axis, so joining is faster where the pieces are long.
+    long_pieces = not any(any(sides) for sides in margins[2:])
+    if fill == 0 and x.rank <= MOST_AXES and x.dtype != bool and not long_pieces:
         return node("PAD", [x, indices(margins)], shape)
     for axis, sides in enumerate(margins):
         before, after = (constant(np.full(resized(x.shape, axis, side), fill, x.dtype)) for side in sides)

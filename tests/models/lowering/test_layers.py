@@ -88,6 +88,12 @@ MODELS = {
         ),
         L.Rescaling(0.2),
     ),
+    "narrow conv2d": lambda: classifier(
+        (5, 8, 3),
+        L.Conv2D(8, 3, padding="same"),
+        L.Conv2D(16, (2, 4), padding="same"),
+        L.Conv2D(3, 3, 2, "same"),
+    ),
     "wide conv2d": lambda: classifier(
         (12, 11, 2),
         L.Conv2D(33, 1, activation="tanh"),
