@@ -20,5 +20,7 @@ def explained(context: object, *faults: type[Exception]) -> Iterator[None]:
         yield
     except OSError as fault:
         raise PocketfedError(f"{context}: {fault.strerror or fault}") from fault
-    except (PocketfedError, *faults) as fault:
+    except Exception as fault:
+        if not isinstance(fault, (PocketfedError, *faults)):
+            raise
         raise PocketfedError(f"{context}: {fault}") from fault

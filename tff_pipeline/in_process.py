@@ -27,7 +27,7 @@ class LocalFunction:
             for binding in (proto.parameter, proto.result)
         )
         self._dtypes = [feed.dtype for feed in feeds]
-        self._function = imported.prune(feeds, fetches) if fetches else lambda *_: []
+        self._function: Any = imported.prune(feeds, fetches) if fetches else lambda *_: []
 
     def __call__(self, *values: Any) -> list[tf.Tensor]:
         return list(self._function(*map(_tensor, values, self._dtypes)))

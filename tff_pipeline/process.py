@@ -31,7 +31,7 @@ class FedAvgProcess(tff.learning.templates.LearningProcess):
         fedavg, spec, initial = setup.fedavg, setup.learner.spec, setup.learner.initial_weights
 
         @tff.tensorflow.computation
-        def initial_state() -> ServerState:
+        def initial_state() -> Any:
             return tf.nest.map_structure(
                 tf.constant, ServerState(spec.flatten(initial), fedavg.initial_optimizer, 0)
             )

@@ -6,6 +6,7 @@ from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.models.inputs.local import read_test
 from pocketfed.models.plan.folder import read_plan
+from pocketfed.models.privacy.ledger import spending
 from pocketfed.models.runs.folder import Run, RunRecord
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import open_run

@@ -168,7 +168,7 @@ class Link:
 
     def _on_message(self, message: mqtt.MQTTMessage, now: float) -> None:
         if self._state is _State.UP:
-            self.machine.receive(message.topic, message.payload, now)
+            self.machine.receive(message.topic, bytes(message.payload), now)
         elif self._state is _State.PROBING and message.payload == self._probe:
             temporary = self._subscriptions()[len(self.machine.subscriptions) :]
             if message.topic in temporary:

@@ -51,7 +51,8 @@ class Mechanism:
         bits = np.frombuffer(secrets.token_bytes(16 * (self.size // 2 + 1)), np.uint64).reshape(2, -1)
         radius = self.deviation * np.sqrt(-2 * np.log((bits[0] + 0.5) / 2.0**64))
         angle = bits[1] * (2 * math.pi / 2.0**64)
-        return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[: self.size]
+        pairs: NDArray[np.float64] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+        return pairs[: self.size]
 
     def next_clip(self, noisy_mean: Vector, round_number: int) -> float:
         """A step towards the median of the updates' norms."""

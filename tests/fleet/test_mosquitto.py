@@ -108,7 +108,7 @@ def test_a_full_disk_stops_the_run_with_one_line_and_it_resumes(mosquitto, comma
     script = """
         mkdir disk && mount -t tmpfs -o size=8m none disk || exit
         "$@" 2> first.log &
-        until grep -qs "round 3:" first.log; do sleep 0.01; done
+        until grep -qs "round 3:" first.log; do sleep 0.01; kill -0 $! || exit; done
         while kill -0 $! 2> /dev/null; do cat /dev/zero >> disk/filler 2> /dev/null; done
         rm disk/filler && "$@" 2> second.log && cp -r disk/run run
     """

@@ -56,7 +56,7 @@ class Collector:
         holders, summed = self._done("reveal")[: self._threshold], self._done("mask")
         if len(holders) < self._threshold:
             raise PocketfedError(f"{len(holders)} members' shares cannot remove the masks")
-        weights, add, subtract = shamir.lagrange_weights(holders), [], []
+        weights, add, subtract = shamir.lagrange_weights(holders), list[bytes](), list[bytes]()
         for place, member in enumerate(self._done("share")):
             secret = shamir.recover([self._answers["reveal"][holder][place] for holder in holders], weights)
             greeting = self._greetings[member]

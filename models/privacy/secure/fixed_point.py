@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketfed.models.data.examples import Vector
+from pocketfed.models.data.examples import Array, Vector
 from pocketfed.models.plan.local_update import LocalUpdate
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.privacy.secure.formats import Words
@@ -76,7 +76,7 @@ def first_limit(manifest: Manifest) -> float:
     return 4 * examples * (growth * math.hypot(scale.update_size, scale.statistics_size) or 1.0)
 
 
-def _words(values: NDArray[np.floating], *counters: int) -> Words:
+def _words(values: Array, *counters: int) -> Words:
     digits = [
         min(int(counter), 2**64 - 1) >> 16 * place & 0xFFFF
         for counter in counters
