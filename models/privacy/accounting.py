@@ -36,7 +36,9 @@ def calibrate(settings: Settings) -> Budget | None:
 def epsilon_after(settings: Settings, noise_multiplier: float, rounds: int) -> float:
     library, sampling, delta = _library(), settings.training.fraction, settings.privacy.delta
     if not settings.privacy.secure_aggregation:
-        event = library.PoissonSampledDpEvent(sampling, library.GaussianDpEvent(noise_multiplier))
+        # Any rarer, and rounding makes the divergence negative. Overstating the chance only errs on the safe side.
+        chance = min(1.0, max(sampling, 1e-5 * noise_multiplier))
+        event = library.PoissonSampledDpEvent(chance, library.GaussianDpEvent(noise_multiplier))
         return float(library.rdp.RdpAccountant(_ORDERS).compose(event, rounds).get_epsilon(delta))
     # Whether a secure round reaches its threshold can betray that a device was sampled. So sampling counts
     # as public: a round is the plain Gaussian mechanism with that probability, and otherwise free.

@@ -9,11 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pocketfed.broker.protocol.messages import Chunk, Status, decode
-from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.edge_client.assignment import Result
-from pocketfed.edge_client.worker import LocalWorker
 from tests.support.fleets import demo_plan, recompute, write_devices
 from tests.support.network import Network
+from tests.support.spoilers import spoiling, times
 
 SIZES = {"a": 10, "b": 25, "c": 7, "d": 30}
 
@@ -158,23 +156,6 @@ def test_replaying_all_of_a_round_changes_nothing(network, files):
     network.run(lambda: board.is_finished)
     assert cohorts(board.commits) == [tuple(SIZES)] * 3
     assert_exact(plan, files, board.commits)
-
-
-def spoiling(change):
-    class Spoiler(LocalWorker):
-        def perform(self, assignment, content):
-            result = super().perform(assignment, content)
-            if result.blob is None:
-                return result
-            content, fields = change(result.blob.content)
-            blob = Blob.of(content)
-            return Result(dataclasses.replace(result.answer, blob=blob.ref, **fields), blob)
-
-    return {"worker": Spoiler}
-
-
-def times(factor):
-    return lambda content: (content[:8] + (np.frombuffer(content, "<f4", offset=8) * factor).tobytes(), {})
 
 
 @pytest.mark.parametrize(
