@@ -36,7 +36,6 @@ class Learner:
         self.initial_weights: list[Array] = [np.asarray(weight) for weight in keras_model.get_weights()]
         self.step = trace_step(keras_model, self.spec, self.objective)
         self.scoring = trace_scoring(keras_model, self.spec, self.objective)
-        # Batch normalisation that is called with training=False leaves its statistics be, and can be split.
         self.batch_norms = [layer for layer in learning_batch_norms(keras_model) if layer.built]
         if self.batch_norms and training.batch_size == "full":
             reason = SPLIT_BATCH_NORM.format('batch_size = "full" is taken in parts', "a fixed batch size")

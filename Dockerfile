@@ -1,0 +1,22 @@
+# The workstation install, for machines that TensorFlow Federated does not run on, such as Macs and Windows.
+#
+#   docker build --platform linux/amd64 -t pocketfed .
+#   docker run --rm -it --platform linux/amd64 -v "$PWD:/project" pocketfed simulate experiment.toml --out run
+FROM python:3.11-slim-bookworm
+
+# make and Mosquitto are for the tests: docker run --rm --entrypoint make -w /opt/pocketfed pocketfed test
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends make mosquitto \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 pocketfed \
+    && install --directory --owner pocketfed /opt/pocketfed /project
+
+USER pocketfed
+WORKDIR /opt/pocketfed
+COPY --chown=pocketfed . .
+RUN PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 make .venv/installed \
+    && .venv/bin/pip show --quiet tensorflow-federated
+
+WORKDIR /project
+ENTRYPOINT ["/opt/pocketfed/.venv/bin/pocketfed"]
+CMD ["--help"]
