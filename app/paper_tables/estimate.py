@@ -56,7 +56,7 @@ def duration(seconds: float) -> str:
     for unit, length in ("days", 86_400), ("hours", 3600), ("minutes", 60):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
-    return "a minute or two"
+    return "a minute"
 
 
 def _measure(experiment: Experiment) -> Pace:

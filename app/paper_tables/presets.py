@@ -59,14 +59,12 @@ class Entry:
             return 0
         if self.problem is CIFAR:
             return -3 if self.is_fedsgd else -4
-        if self.batch_size == "full":
-            step = -1 if self.epochs == 1 else -2
+        if self.problem is CNN:
+            step = -3 if self.batch_size == 10 else -2
         else:
-            step = (-2 if self.batch_size == 50 else -3) + (
-                self.problem is TWO_NN and self.partition == "iid"
-            )
-        # One client's gradient is too noisy for the rates that a mean of ten allows.
-        return step - (self.fraction == 0) - (self.problem is CNN and self.batch_size == "full")
+            step = -1 if self.is_fedsgd or (self.batch_size, self.partition) == (50, "iid") else -2
+        # One client's update is too noisy for the rates that a mean of ten allows.
+        return step - (self.fraction == 0 and (self.batch_size, self.partition) != ("full", "iid"))
 
 
 def _pair(

@@ -32,7 +32,6 @@ def process_for(model: str, element_spec: tuple) -> tff.learning.templates.Learn
     return tff.learning.algorithms.build_weighted_fed_avg(
         lambda: tff.learning.models.from_keras_model(NAMED_MODELS[model](), loss_for(model), element_spec),
         client_optimizer_fn=tff.learning.optimizers.build_sgdm(MODELS[model]),
-        loop_implementation=tff.learning.LoopImplementation[os.environ.get("TFF_LOOP", "DATASET_REDUCE")],
     )
 
 

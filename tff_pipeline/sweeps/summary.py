@@ -28,7 +28,7 @@ def write_results(results: Sequence[CellResult], folder: Path) -> None:
             "rounds": each.rounds,
             "best_accuracy": each.best_accuracy,
             "best_loss": each.best_loss,
-            "bytes_up": sum(metrics.bytes_up for metrics in each.metrics),
+            "bytes_up": _total([metrics.bytes_up for metrics in each.metrics]),
             "diverged": spelled(each.diverged is not None),
             "best_in_cell": spelled(each is result.best),
             "cell_rounds_to_target": result.rounds_to_target,
@@ -70,6 +70,11 @@ def best_rate(result: CellResult) -> str:
     if not result.best.rounds:
         return "-"
     return "/".join(map(spelled, result.best.trial.rates.values())) + "*" * result.best_rate_is_at_edge
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    """A private run withholds its bytes."""
+    return None if None in counts else sum(filter(None, counts))
 
 
 def _without_seed(values: Values) -> Values:

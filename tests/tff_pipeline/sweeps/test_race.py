@@ -18,7 +18,14 @@ ROUNDS, TARGET = 120, 0.9
 BASE = Experiment(Settings(model=ModelSettings(name="2nn"))).changed(
     {"training.rounds": ROUNDS, "training.target_accuracy": TARGET}
 )
-UNMEASURED = dict(clients=1, train_loss=None, test_loss=None, bytes_up=0, bytes_down=0, seconds=0)
+UNMEASURED = {
+    "clients": 1,
+    "train_loss": None,
+    "test_loss": None,
+    "bytes_up": 0,
+    "bytes_down": 0,
+    "seconds": 0,
+}
 
 
 class Playback:
