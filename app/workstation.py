@@ -1,5 +1,8 @@
 """The way into TensorFlow for every operation that starts from an experiment."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +32,20 @@ def prepare(
 
         federation = federation_of(clients, test)
     observer.activity("loading TensorFlow Federated")
-    from pocketfed.tff_pipeline.setup import set_up
+    with _without_collection():
+        from pocketfed.tff_pipeline.setup import set_up
 
     observer.activity("compiling the model")
     return set_up(experiment, federation)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing TFF makes a million objects and no garbage, so looking for any is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 
-class LocalFunction:
+class _Graph:
     """A computation that is a single TensorFlow graph. It takes and gives flat lists of tensors."""
 
     def __init__(self, computation: tff.Computation) -> None:
@@ -26,11 +26,13 @@ class LocalFunction:
             [imported.graph.get_tensor_by_name(name) for name in _tensor_names(binding)]
             for binding in (proto.parameter, proto.result)
         )
-        self._dtypes = [feed.dtype for feed in feeds]
+        self.inputs, self.outputs = (
+            [tf.TensorSpec(t.shape, t.dtype) for t in part] for part in (feeds, fetches)
+        )
         self._function: Any = imported.prune(feeds, fetches) if fetches else lambda *_: []
 
-    def __call__(self, *values: Any) -> list[tf.Tensor]:
-        return list(self._function(*map(_tensor, values, self._dtypes)))
+    def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        return list(self._function(*tensors))
 
 
 class Round:
@@ -40,28 +42,34 @@ class Round:
         form = tff.backends.mapreduce.get_map_reduce_form_for_computation(
             computation, grappler_config=_without_grappler()
         )
-        self._prepare, self._work, self._zero, self._accumulate, self._report, self._update = (
-            LocalFunction(part)
+        prepare, work, zero, accumulate, report, update = (
+            _Graph(part)
             for part in (form.prepare, form.work, form.zero, form.accumulate, form.report, form.update)
         )
+        # Fused into three calls, since each one from Python costs about as much as adding an update.
+        sums, broadcast = zero.outputs, prepare.outputs
+        data = work.inputs[: len(work.inputs) - len(broadcast)]
+        self._begin = _fused(lambda state: (prepare(*state), zero()), prepare.inputs)
+        self._add = _fused(lambda s, d, b: accumulate(*s, *work(*d, *b)), sums, data, broadcast)
+        self._finish = _fused(lambda state, s: update(*state, *report(*s)), prepare.inputs, sums)
+        self._state_specs, self._data_specs = prepare.inputs, data
 
     def begin(self, state: Sequence[Any]) -> "Aggregation":
-        return Aggregation(self, list(state))
+        return Aggregation(self, _tensors(state, self._state_specs))
 
 
 class Aggregation:
     """A round under way. Each client is folded in and forgotten, so memory does not grow with the cohort."""
 
-    def __init__(self, parts: Round, state: list[Any]) -> None:
+    def __init__(self, parts: Round, state: list[tf.Tensor]) -> None:
         self._parts, self._state = parts, state
-        self._broadcast = parts._prepare(*state)
-        self._sum = parts._zero()
+        self._broadcast, self._sums = parts._begin(state)
 
     def add(self, *data: Any) -> None:
-        self._sum = self._parts._accumulate(*self._sum, *self._parts._work(*data, *self._broadcast))
+        self._sums = self._parts._add(self._sums, _tensors(data, self._parts._data_specs), self._broadcast)
 
     def finish(self) -> list[tf.Tensor]:
-        return self._parts._update(*self._state, *self._parts._report(*self._sum))
+        return list(self._parts._finish(self._state, self._sums))
 
 
 def local_round(computation: tff.Computation) -> tff.Computation:
@@ -82,8 +90,10 @@ def local_round(computation: tff.Computation) -> tff.Computation:
 
 def local_function(computation: tff.Computation, graph: tff.Computation | None = None) -> tff.Computation:
     """`graph` is the TensorFlow computation behind `computation`, where that only gives it a placement."""
-    function, parameter = LocalFunction(graph or computation), computation.type_signature.parameter
-    return _InProcess(computation, lambda argument: function(*flatten(argument, parameter)))
+    function, parameter = _Graph(graph or computation), computation.type_signature.parameter
+    return _InProcess(
+        computation, lambda argument: function(*_tensors(flatten(argument, parameter), function.inputs))
+    )
 
 
 def flatten(value: Any, kind: tff.Type | None) -> list[Any]:
@@ -150,8 +160,21 @@ class _Direct(tff.framework.SyncContext):
 atexit.register(tff.framework.set_default_context, _Direct(lambda _: []))
 
 
-def _tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
-    return value if isinstance(value, tf.Tensor) else tf.constant(value, dtype)
+def _fused(function: Callable[..., Any], *signature: list[tf.TensorSpec]) -> Callable[..., Any]:
+    """`function` as one graph, called without checking its arguments again."""
+    graph = tf.function(function, autograph=False).get_concrete_function(*signature)
+    return lambda *groups: graph._call_flat(
+        [tensor for group in groups for tensor in group], graph.captured_inputs
+    )
+
+
+def _tensors(values: Sequence[Any], specs: list[tf.TensorSpec]) -> list[tf.Tensor]:
+    tensors = [
+        v if isinstance(v, tf.Tensor) else tf.constant(v, s.dtype) for v, s in zip(values, specs, strict=True)
+    ]
+    for tensor, spec in zip(tensors, specs, strict=True):
+        tensor.shape.assert_is_compatible_with(spec.shape)
+    return tensors
 
 
 def _element_type(spec: Any) -> tff.Type:

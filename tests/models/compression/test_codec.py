@@ -58,7 +58,11 @@ def test_integers_take_little_more_than_their_entropy(deviation, coding):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@given(arrays(np.float32, SPEC.size, elements=st.floats(width=32), fill=st.sampled_from([0.0, 1e-38, 0.01])))
+@given(
+    arrays(
+        np.float32, SPEC.size, elements=st.floats(width=32), fill=st.sampled_from([0.0, 2.0**-126, 2.0**-7])
+    )
+)
 def test_any_update_comes_through_and_statistics_are_exact(level, delta):
     payload = encoded(delta, LEVELS[level])
     decoded = decode_vector(payload, SPEC)
