@@ -1,28 +1,31 @@
-"""Proving a compiled model against Keras before any device gets it."""
+"""Proving a compiled model against Keras before any device gets it.
+
+Rounding can tip a ReLU or a max-pool that is on the edge, and so change a gradient. In a small model that
+is a matter of particular examples, while a wrong graph is wrong on all of them: one batch that agrees is
+enough. In a large model it happens in every batch, so each tensor is also allowed a multiple of the amount
+by which Keras disagrees with itself when its weights are moved by a rounding error.
+"""
 
 import numpy as np
 
-from pocketfed.models.data.examples import Examples, Vector
+from pocketfed.models.data.examples import Array, Examples, Vector
 from pocketfed.models.errors import PocketfedError
+from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.randomness import Epoch
+from pocketfed.models.rounds.randomness import Epoch, uniforms
 from pocketfed.models.training.learner import Learner
-from pocketfed.models.training.reference import keras_step
+from pocketfed.models.training.reference import Reference
 
-TOLERANCE = 1e-3
+_TOLERANCE, _WIDEST_TOLERANCE = 1e-3, 0.1
+_NUDGE, _NOISE_MARGIN = 4e-6, 4
 _ROWS = 6
 _ATTEMPTS = 4
 _SEED = 1
 
 
 def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
-    """Raises a PocketfedError unless LiteRT trains and scores `sample` as Keras does.
-
-    Rounding can tip a ReLU or a max-pool that is on the edge, and so change a gradient. That is a matter of
-    particular examples, while a wrong graph is wrong on all of them: so one batch that agrees is enough.
-    """
-    runtime = Runtime(content, learner.spec)
-    weights = learner.spec.flatten(learner.initial_weights)
+    """Raises a PocketfedError unless LiteRT trains and scores `sample` as Keras does."""
+    runtime, reference = Runtime(content, learner.spec), Reference(learner, _SEED)
     labelled = np.flatnonzero(learner.spec.labels_per_example(sample.y))
     if len(labelled) == 0:
         raise PocketfedError("the examples have no labels but padding")
@@ -31,30 +34,57 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     size = min(size - (size > 2), len(labelled))
     for attempt in range(_ATTEMPTS):
         batch = sample.take(labelled.take(np.arange(size) + attempt * size, mode="wrap"))
-        if (fault := _disagreement(learner, runtime, weights, batch)) is None:
+        if (fault := _disagreement(learner, runtime, reference, batch)) is None:
             return
     raise PocketfedError(f"the compiled model disagrees with Keras: {fault}")
 
 
-def _disagreement(learner: Learner, runtime: Runtime, weights: Vector, batch: Examples) -> str | None:
-    expected = keras_step(learner, weights, batch, seed=_SEED)
+def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batch: Examples) -> str | None:
+    spec = learner.spec
+    weights = spec.flatten(learner.initial_weights)
+    expected = reference.step(weights, batch)
     if not (np.isfinite(expected.loss) and np.isfinite(expected.gradient).all()):
         raise PocketfedError(
             "the model's first loss or gradient is not finite; check its layers and the data"
         )
-    # A step far longer than the weights, so that their rounding does not hide it.
-    rate = float(1e3 * (1 + np.abs(weights).max()) / max(np.abs(expected.gradient).max(), 1e-20))
+    # A step long enough to stand out from the weights' rounding, whatever the experiment's rate.
+    length = 0.1 * max(np.abs(weights[: spec.trainable_size]).max(), 0.1)
+    rate = float(length / max(np.abs(expected.gradient).max(), 1e-20))
     trained = runtime.train(weights, batch, [Epoch(np.arange(len(batch)), _SEED)], learning_rate=rate)
-    wanted, found = expected.update(rate).astype(np.float64), trained.weights.astype(np.float64) - weights
-    for index, place in learner.spec.layout().items():
-        tensor = learner.spec.tensors[index]
-        # Some gradients are zero but for rounding, such as that of a bias before a normalisation.
-        floor = 1e-2 * np.abs(wanted if tensor.role == "trainable" else weights[place]).max()
-        error = np.abs(found[place] - wanted[place]).max(initial=0)
-        if not error <= TOLERANCE * (scale := np.abs(wanted[place]).max(initial=0) + floor):
-            return f"the update of {tensor.name} is off by {error / scale:.1e} of its size"
+    wanted = expected.update(rate)
+    errors = _errors(spec, weights, trained.weights - weights, wanted)
+    if not errors.max() <= _TOLERANCE:
+        nudged = weights * (1 + _NUDGE * (2 * uniforms(spec.size, "nudge") - 1))
+        noise = _errors(spec, weights, reference.step(nudged.astype(np.float32), batch).update(rate), wanted)
+        excess = errors / np.minimum(_TOLERANCE + _NOISE_MARGIN * noise, _WIDEST_TOLERANCE)
+        if not excess.max() <= 1:
+            name = spec.tensors[list(spec.layout())[excess.argmax()]].name
+            return f"the update of {name} is off by {errors[excess.argmax()]:.1e} of its size"
     scores = (learner.evaluate(weights, batch).loss, runtime.evaluate(weights, batch).loss)
     for what, (keras_loss, loss) in {"training": (expected.loss, trained.loss), "test": scores}.items():
-        if not np.isclose(loss, keras_loss, rtol=TOLERANCE, atol=1e-5):
+        if not np.isclose(loss, keras_loss, rtol=_TOLERANCE, atol=1e-5):
             return f"its {what} loss is {loss:.6g}, not {keras_loss:.6g}"
     return None
+
+
+def _errors(spec: ModelSpec, weights: Vector, found: Vector, wanted: Vector) -> Array:
+    """Each tensor's distance from its wanted update, relative to that update's length.
+
+    Some updates are zero but for rounding, such as a bias's before a normalisation. Those only have to be
+    small beside what is usual in their role.
+    """
+    gaps = np.maximum(np.abs(found - wanted) - np.spacing(np.abs(weights)), 0)
+    usual = {
+        "trainable": _root_mean_square(wanted[: spec.trainable_size]),
+        "statistic": _root_mean_square(wanted[spec.trainable_size :]) + 1e-2,
+    }
+    errors = []
+    for index, place in spec.layout().items():
+        own, others = _root_mean_square(wanted[place]), usual[spec.tensors[index].role]
+        scale = own + 1e-2 * others if own > 1e-3 * others else 10 * others
+        errors.append(_root_mean_square(gaps[place]) / (scale + 1e-30))
+    return np.array(errors)
+
+
+def _root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).sum() / max(values.size, 1)))

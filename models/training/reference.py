@@ -1,4 +1,4 @@
-"""One step by `tf.GradientTape` on the Keras model's own variables: what compiled graphs are held to."""
+"""A step by `tf.GradientTape` on the Keras model's own variables: what compiled graphs are held to."""
 
 from dataclasses import dataclass
 
@@ -21,34 +21,38 @@ class KerasStep:
         return np.concatenate([self.gradient * np.float32(-learning_rate), self.drift])
 
 
-def keras_step(
-    learner: Learner, weights: Vector, batch: Examples, *, seed: int, number: int = 0
-) -> KerasStep:
-    """`seed` and the batch's `number` choose the dropout masks. The model's variables end as they began."""
-    model, spec, objective = learner.keras_model, learner.spec, learner.objective
-    trainable = [model.weights[index] for index in spec.layout() if spec.tensors[index].role == "trainable"]
+class Reference:
+    """`seed` is that of the epoch whose first batch this is. The model's variables end as they began."""
 
-    # Traced, because a final softmax is found in the graph, and so that a recurrent layer is quick.
-    @tf.function(autograph=False)
-    def differentiate(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        with tf.GradientTape() as tape, seeded_noise(tf.constant([seed, number, 0]), tf.shape(x)[0]):
-            losses = objective.losses(objective.scores(call_model(model, x, training=True)), y)
-            counted = objective.counted(y)
-            loss = tf.reduce_sum(losses * counted) / tf.reduce_sum(counted)
-            loss += sum(tf.reduce_sum(penalty) for penalty in model.losses)
-        gradients = tape.gradient(loss, trainable, unconnected_gradients="zero")
-        return loss, [tf.reshape(gradient, [-1]) for gradient in gradients]
+    def __init__(self, learner: Learner, seed: int) -> None:
+        self._model, self._spec = model, spec = learner.keras_model, learner.spec
+        objective = learner.objective
+        trainable = [
+            model.weights[index] for index in spec.layout() if spec.tensors[index].role == "trainable"
+        ]
 
-    before = model.get_weights()
-    try:
-        model.set_weights(spec.unflatten(weights, before))
-        inputs = learner.step.inputs
+        def differentiate(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            with tf.GradientTape() as tape, seeded_noise(tf.constant([seed, 0, 0]), tf.shape(x)[0]):
+                losses = objective.losses(objective.scores(call_model(model, x, training=True)), y)
+                counted = objective.counted(y)
+                loss = tf.reduce_sum(losses * counted) / tf.reduce_sum(counted)
+                loss += sum(tf.reduce_sum(penalty) for penalty in model.losses)
+            gradients = tape.gradient(loss, trainable, unconnected_gradients="zero")
+            return loss, [tf.reshape(gradient, [-1]) for gradient in gradients]
+
         with TRACING:
-            traced = differentiate.get_concrete_function(inputs["x"], inputs["y"])
-        loss, gradients = traced(
-            tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
-        )
-        drift = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
-    finally:
-        model.set_weights(before)
-    return KerasStep(float(loss), np.concatenate(gradients), drift)
+            specs = (learner.step.inputs[name] for name in "xy")
+            self._differentiate = tf.function(differentiate, autograph=False).get_concrete_function(*specs)
+
+    def step(self, weights: Vector, batch: Examples) -> KerasStep:
+        model, spec = self._model, self._spec
+        before = model.get_weights()
+        try:
+            model.set_weights(spec.unflatten(weights, before))
+            loss, gradients = self._differentiate(
+                tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
+            )
+            drift = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
+        finally:
+            model.set_weights(before)
+        return KerasStep(float(loss), np.concatenate(gradients), drift)

@@ -68,7 +68,9 @@ def _masked_call(
         axes = [axis for axis in range(rank) if axis not in layer.axis]
         # TimeDistributed folds time into the batch axis, so one example may have several rows here.
         copies = tf.shape(inputs)[0] // tf.shape(row_mask)[0]
-        weight = tf.reshape(tf.tile(row_mask[:, None], [1, copies]), [-1] + [1] * (rank - 1))
+        # An idle step is normalised by its spare rows, or a deep model's activations would overflow.
+        is_busy = tf.reduce_max(row_mask)
+        weight = tf.reshape(tf.tile(row_mask[:, None] + (1 - is_busy), [1, copies]), [-1] + [1] * (rank - 1))
         if mask is not None and not layer.fused:
             weight *= tf.cast(mask, tf.float32)[(..., *[None] * (rank - mask.shape.rank))]
         spanned = tf.gather(tf.shape(inputs) // tf.shape(weight), axes)
@@ -89,7 +91,7 @@ def _masked_call(
         for variable, observed in ((layer.moving_mean, mean), (layer.moving_variance, kept_variance)):
             earlier = changes.get(id(variable), 0.0)  # A shared layer moves them once for each call.
             gap = tf.reshape(observed, variable.shape) - (variable + earlier)
-            changes[id(variable)] = earlier + gap * (1 - layer.momentum) * tf.minimum(count, 1)
+            changes[id(variable)] = earlier + gap * (1 - layer.momentum) * tf.minimum(count, is_busy)
 
         scale = tf.math.rsqrt(variance + layer.epsilon)
         if layer.scale:

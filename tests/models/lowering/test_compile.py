@@ -52,6 +52,17 @@ def test_deferred_updates_equal_one_step_after_another():
     assert_trains_like_keras(model, examples_for(model, 51))
 
 
+def test_idle_steps_do_not_overflow_a_deep_normalised_model():
+    model = classifier((3,), *(L.BatchNormalization(epsilon=1e-12) for _ in range(8)))
+    assert_trains_like_keras(model, examples_for(model, 4))
+
+
+def test_the_check_accepts_a_model_so_deep_that_rounding_changes_its_gradient():
+    layers = [(L.Conv2D(16, 3, padding="same"), L.BatchNormalization(), L.ReLU()) for _ in range(12)]
+    learner = learner_for(classifier((32, 32, 3), *sum(layers, ()), L.GlobalAvgPool2D()))
+    check_model(learner, compile_model(learner), examples_for(learner.keras_model))
+
+
 def test_a_weight_without_axes():
     class Temperature(L.Layer):
         def build(self, shape):
