@@ -43,20 +43,31 @@ def run_together(command: list, environments: list[dict[str, str]]) -> float:
     return started
 
 
-def run_all(arguments: argparse.Namespace, cases: list[str], folder: Path) -> dict[str, float]:
-    cores = len(os.sched_getaffinity(0))
+def run_pocketfed(arguments: argparse.Namespace, cases: list[str], folder: Path) -> dict[str, float]:
+    """It goes first, since it writes the work for the others into `folder`."""
     sizes = ["--data", arguments.data, "--rounds", arguments.rounds, "--scale", arguments.scale]
+    return {
+        "pocketfed": run_together([sys.executable, HERE / "with_pocketfed.py", folder, *cases, *sizes], [{}])
+    }
+
+
+def run_pfl(arguments: argparse.Namespace, cases: list[str], folder: Path) -> dict[str, float]:
+    """Both ways of using the cores: a process on each, and one process with a thread on each."""
+    cores = len(os.sched_getaffinity(0))
     pfl = [arguments.pfl_python, HERE / "with_pfl.py", folder]
     addresses = ",".join(f"127.0.0.1:{8000 + rank}" for rank in range(cores))
-    ranks = [
-        {"OMP_NUM_THREADS": "1", "PFL_WORKER_RANK": str(rank), "PFL_WORKER_ADDRESSES": addresses}
-        | {"GLOO_SOCKET_IFNAME": "lo"}
-        for rank in range(cores)
-    ]
+    shared = {"OMP_NUM_THREADS": "1", "PFL_WORKER_ADDRESSES": addresses, "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [shared | {"PFL_WORKER_RANK": str(rank)} for rank in range(cores)]
     return {
-        "pocketfed": run_together([sys.executable, HERE / "with_pocketfed.py", folder, *cases, *sizes], [{}]),
         "pfl-processes": run_together([*pfl, "pfl-processes", *cases], ranks),
         "pfl-threads": run_together([*pfl, "pfl-threads", *cases], [{"OMP_NUM_THREADS": str(cores)}]),
+    }
+
+
+def run_all(arguments: argparse.Namespace, cases: list[str], folder: Path) -> dict[str, float]:
+    return {
+        **run_pocketfed(arguments, cases, folder),
+        **run_pfl(arguments, cases, folder),
         "tff": run_together([sys.executable, HERE / "with_tff.py", folder, *cases], [{}]),
     }
 

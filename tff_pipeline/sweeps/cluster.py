@@ -75,7 +75,7 @@ class Cluster:
 def connected(address: str, simulate: Simulate, *, threads: int) -> Iterator[Cluster]:
     if not address.strip():
         raise PocketfedError("the cluster's address is empty; it looks like tls://HOST:8786")
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}), _without_tracebacks():
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS)
         except (OSError, ValueError, TypeError) as fault:
@@ -84,6 +84,21 @@ def connected(address: str, simulate: Simulate, *, threads: int) -> Iterator[Clu
             ) from fault
         with client:
             yield Cluster(client, simulate, threads=threads)
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """A client that loses its scheduler logs several, and they add nothing to the fault that it raises."""
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    client_log = logging.getLogger("distributed.client")
+    client_log.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        client_log.removeFilter(is_plain)
 
 
 @contextlib.contextmanager
