@@ -94,7 +94,7 @@ def write_case(name: str, batch: BatchSize, examples: Examples, folder: Path) ->
 
 
 def flex_model(model: keras.Model, batch: int, examples: Examples) -> bytes:
-    """The official recipe, but with a fixed batch size and weights passed in memory: both only speed it up."""
+    """The official recipe, but with a fixed batch size, and weights passed in memory and not in files."""
     module = tf.Module()
     module.model, module.optimizer = model, keras.optimizers.legacy.SGD(LEARNING_RATE)
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -18,9 +18,10 @@ def serve(epoch: Callable[[], float]) -> None:
             losses.append(epoch())
         spent = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
         times = {clock: seconds / len(losses) for clock, seconds in spent.items()}
-        # Unlike getrusage, this does not count the parent's memory from before the exec.
-        peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-        print(
-            json.dumps(times | {"loss": losses[-1], "megabytes": int(peak.split()[1]) * 1024 / 1e6}),
-            flush=True,
-        )
+        print(json.dumps(times | {"loss": losses[-1], "megabytes": peak_megabytes()}), flush=True)
+
+
+def peak_megabytes() -> float:
+    # Unlike getrusage, this does not count the parent's memory from before the exec.
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+    return int(peak.split()[1]) * 1024 / 1e6

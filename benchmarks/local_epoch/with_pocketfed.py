@@ -1,11 +1,10 @@
-"""A device's own code path: `local_update` on a `Runtime`, with the device's modules loaded."""
+"""A device's own code path: `local_update` on a `Runtime`."""
 
 import sys
 from pathlib import Path
 
 from timing import LEARNING_RATE, serve
 
-import pocketfed.edge_client.runner  # noqa: F401  So that paho and the rest count towards the memory.
 from pocketfed.models.data.examples import Examples
 from pocketfed.models.experiment.settings import TrainingSettings
 from pocketfed.models.files import read_json, read_npz
