@@ -10,7 +10,7 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import BlobRef, Manifest
 from pocketfed.models.plan.offer import Offer
 from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.runs.device_state import DeviceState, KeptModel
+from pocketfed.models.runs.device_state import DeviceState
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,10 @@ class LoadedPlan:
 class PlanCache:
     """Devices that share a worker thread may share one of these, and with it a single runtime."""
 
-    def __init__(self, state: DeviceState, *, threads: int = 1, keeps_models: bool = True) -> None:
-        self._state, self._threads, self._keeps_models = state, threads, keeps_models
+    def __init__(self, state: DeviceState, *, threads: int = 1) -> None:
+        self._state, self._threads = state, threads
         self._fetched: dict[BlobRef, bytes] = {}
         self._loaded: LoadedPlan | None = None
-        self._kept: tuple[BlobRef, str, int] | None = None
         self._models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
 
     def load(self, ref: BlobRef, fetched: Blob | None) -> LoadedPlan | BlobRef:
@@ -54,11 +53,6 @@ class PlanCache:
     def shared(self, model: Model) -> Model:
         """One copy of each model, however many devices hold it."""
         return self._models.setdefault(model.digest, model)
-
-    def keep_model(self, plan: LoadedPlan, model: Model, *, rounds_done: int) -> None:
-        if self._keeps_models and self._kept != (plan.ref, model.id, rounds_done):
-            self._state.keep_model(KeptModel(plan=plan.ref, round=rounds_done), model.weights, plan.blobs)
-            self._kept = plan.ref, model.id, rounds_done
 
     def kept_model(self, plan: LoadedPlan) -> Model | None:
         """The model from before a restart, which may spare most of a download."""

@@ -7,28 +7,43 @@ from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
 from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.models.names import checked_name
+from pocketfed.models.runs.device_state import DeviceState
 
 
-def run_devices(
-    data: Mapping[str, Path],
+def run_device(
+    device: str,
+    data: Path,
     access: Access,
-    plans: PlanCache,
+    state: DeviceState,
     *,
-    may_train: Callable[[], bool] = lambda: True,
-    secure_cohort: int | None = None,
+    threads: int,
+    may_train: Callable[[], bool],
+    secure_cohort: int | None,
 ) -> None:
-    """Run a device for each id in `data`, each with its own connection, until the run is finished."""
-    topics, machines = Topics(access.fleet), []
-    for device, path in data.items():
-        worker = LocalWorker(
-            device=checked_name(device, "device id"),
-            data=path,
-            plans=plans,
-            may_train=may_train,
-            secure_cohort=secure_cohort,
-        )
-        machines.append((Device(worker, topics=topics, device=device), access))
-    run_machines(machines)
+    """Until the run is finished."""
+    keeper = Keeper(state)
+    worker = LocalWorker(
+        device=checked_name(device, "device id"),
+        data=data,
+        plans=PlanCache(state, threads=threads),
+        keeper=keeper,
+        may_train=may_train,
+        secure_cohort=secure_cohort,
+    )
+    try:
+        run_machines([(Device(worker, topics=Topics(access.fleet), device=device), access)])
+    finally:
+        keeper.flush_or_warn()
+
+
+def run_rehearsed_devices(data: Mapping[str, Path], access: Access, state: DeviceState) -> None:
+    """A device for each id, each with its own connection. They share a runtime, and keep no model."""
+    topics, plans = Topics(access.fleet), PlanCache(state)
+    workers = {device: LocalWorker(device=device, data=path, plans=plans) for device, path in data.items()}
+    run_machines(
+        [(Device(worker, topics=topics, device=device), access) for device, worker in workers.items()]
+    )

@@ -9,6 +9,7 @@ from pathlib import Path
 from pocketfed.broker.protocol.messages import Answer, Problem, Task
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.edge_client.assignment import Assignment, DeviceError, Result
+from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
 from pocketfed.edge_client.secure import SecureSums
 from pocketfed.models.compression.downloads import Model
@@ -19,6 +20,7 @@ from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.inputs.local import Holdings, LocalData
 from pocketfed.models.plan.local_update import local_update
 from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.runs.device_state import KeptModel
 
 log = logging.getLogger("pocketfed")
 
@@ -30,11 +32,12 @@ class LocalWorker:
         device: str,
         data: Path,
         plans: PlanCache,
+        keeper: Keeper | None = None,
         may_train: Callable[[], bool] = lambda: True,
         secure_cohort: int | None = None,
     ) -> None:
         self._device, self._data, self._plans = device, LocalData(data), plans
-        self._may_train, self._sums = may_train, SecureSums(secure_cohort)
+        self._keeper, self._may_train, self._sums = keeper, may_train, SecureSums(secure_cohort)
         self._model: Model | None = None
         self._complaint: str | None = None
 
@@ -82,12 +85,11 @@ class LocalWorker:
                 raise PocketfedError("the model does not match its id")
         if self._model is None or self._model.id != task.model:
             return None
-        try:
-            self._plans.keep_model(self._plan, self._model, rounds_done=task.round - (task.kind == "train"))
-        except OSError as fault:
+        if self._keeper is not None:
+            kept = KeptModel(plan=self._plan.ref, round=task.round - (task.kind == "train"))
+            self._keeper.keep(kept, self._model.weights, self._plan.blobs)
             if task.kind == "finish":
-                raise PocketfedError(f"cannot keep the final model: {fault}") from fault
-            self._complain(f"cannot keep the model: {fault}")
+                self._keeper.flush()
         return self._model
 
     def _train(self, assignment: Assignment, model: Model) -> Result:
@@ -124,13 +126,10 @@ class LocalWorker:
         try:
             self._holdings = self._data.holdings(self._plan.manifest.schema, self._plan.manifest.model)
         except PocketfedError as fault:
-            self._complain(f"{fault}; going on with the data as it was")
+            if str(fault) != self._complaint:
+                self._complaint = str(fault)
+                log.warning("%s; going on with the data as it was", fault)
         return self._holdings
-
-    def _complain(self, complaint: str) -> None:
-        if complaint != self._complaint:
-            self._complaint = complaint
-            log.warning("%s", complaint)
 
 
 def _finite(loss: float) -> float | None:

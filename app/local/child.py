@@ -20,12 +20,11 @@ def _run_broker() -> None:
 
 def _run_devices(job: dict[str, Any]) -> None:
     from pocketfed.broker.transport.address import Access
-    from pocketfed.edge_client.plans import PlanCache
-    from pocketfed.edge_client.runner import run_devices
+    from pocketfed.edge_client.runner import run_rehearsed_devices
     from pocketfed.models.runs.device_state import DeviceState
 
-    plans = PlanCache(DeviceState(Path(job["state"])), keeps_models=False)  # The folder is about to go.
-    run_devices({device: Path(path) for device, path in job["data"].items()}, Access(**job["access"]), plans)
+    data = {device: Path(path) for device, path in job["data"].items()}
+    run_rehearsed_devices(data, Access(**job["access"]), DeviceState(Path(job["state"])))
 
 
 def _end_with_parent() -> None:

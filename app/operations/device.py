@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.edge_client.permission import Permission
-from pocketfed.edge_client.plans import PlanCache
-from pocketfed.edge_client.runner import run_devices
+from pocketfed.edge_client.runner import run_device
 from pocketfed.edge_client.state import default_state
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.runs.device_state import DeviceState
@@ -38,8 +37,13 @@ def device(
         raise PocketfedError(f"threads must be 1 or more, not {threads}")
     folder = default_state(access.fleet) if state is None else Path(state)
     with Permission(when) as permission:
-        plans = PlanCache(DeviceState(folder), threads=threads)
-        run_devices(
-            {name: Path(data)}, access, plans, may_train=permission.is_granted, secure_cohort=secure_cohort
+        run_device(
+            name,
+            Path(data),
+            access,
+            DeviceState(folder),
+            threads=threads,
+            may_train=permission.is_granted,
+            secure_cohort=secure_cohort,
         )
     return folder

@@ -52,6 +52,7 @@ class Rounds:
         self._published: Vector | None = None
         board.notices.extend(filter(None, [self.greeting]))
         yield from self._await_devices()
+        board.cost.started = board.now
         while not self.checkpoint.completes(self._manifest):
             yield from self._round(self.checkpoint.rounds_done + 1)
         yield from self._dismiss()
@@ -68,7 +69,6 @@ class Rounds:
 
     def _round(self, number: int) -> Script[None]:
         board, services, before = self._board, self._services, self.checkpoint
-        board.cost.started = board.now
         yield from self._publish(before.weights)
         gathered, population = yield from self._gather(number)
         weights, optimizer, mean = before.weights, before.optimizer, gathered.mean

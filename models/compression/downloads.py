@@ -5,7 +5,6 @@ device ends up with the same rounded model; what it already holds only decides h
 """
 
 import hashlib
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +24,7 @@ from pocketfed.models.plan.model_spec import ModelSpec
 # Steps, in units of a tensor's root mean square, for (level, whether it is the final model).
 _COARSENESS = {
     ("safe", False): 1 / 32,
-    ("max", False): float(os.environ.get("COARSE", 0.6)),
+    ("max", False): 0.6,
     ("max", True): 1 / 4,
 }
 _FINEST = 1 / 64

@@ -1,7 +1,6 @@
 """Compressing a client's update. Rounding up or down at random keeps the mean of the updates unbiased."""
 
 import math
-import os
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from pocketfed.models.rounds.randomness import stream_key
 # In units of a tensor's root mean square. The noise that it adds has at most a seventh of the update's energy.
 SAFE_STEP = 0.75
 # Under `max`, the energy of the rounding noise in the cohort's mean, over the energy of one update.
-MAX_NOISE = float(os.environ.get("MAX_NOISE", 0.7))
+MAX_NOISE = 0.7
 _PLAIN_COHORT = 10  # Beyond it, further clients go half to saving bytes and half to a better mean.
 _SMALLEST_STEP = 1e-30
 

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from pocketfed.models.data.examples import Vector
 
+_BLOCK = 2**15
+
 
 class RunningMean:
     """Sums in float64, so that the order in which updates arrive hardly ever shows in the result."""
@@ -15,7 +17,9 @@ class RunningMean:
         self._weight = 0.0
 
     def add(self, update: Vector, *, loss: float, weight: float) -> None:
-        self._sum += np.multiply(update, weight, dtype=np.float64)
+        for start in range(0, len(update), _BLOCK):  # A block's products stay in the cache.
+            block = slice(start, start + _BLOCK)
+            self._sum[block] += np.multiply(update[block], weight, dtype=np.float64)
         self._loss_sum += weight * loss
         self._weight += weight
 

@@ -30,7 +30,7 @@ class RunWriter:
 
     def commit(self, checkpoint: Checkpoint) -> None:
         """Record a round durably. Nothing of it can be seen before it is committed."""
-        self._store(checkpoint)
+        self._store(checkpoint, is_last=False)
         self.advance(checkpoint)
 
     def advance(self, checkpoint: Checkpoint) -> None:
@@ -56,14 +56,14 @@ class RunWriter:
             write_atomically(self.path / METRICS, b"".join([*lines, _line(checkpoint.progress.latest)]))
         self._store(checkpoint)
 
-    def _store(self, checkpoint: Checkpoint) -> None:
+    def _store(self, checkpoint: Checkpoint, *, is_last: bool = True) -> None:
         with self._writing():
             with (self.path / METRICS).open("ab") as file:
                 os.fsync(file.fileno())
             write_atomically(self.path / CHECKPOINT, checkpoint.to_bytes())
             self._saved = checkpoint
             tensors = self.plan.manifest.model.unflatten(checkpoint.weights, self.plan.initial_weights)
-            write_atomically(self.path / WEIGHTS, to_npz(*tensors))
+            write_atomically(self.path / WEIGHTS, to_npz(*tensors), durable=is_last)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -53,7 +53,7 @@ class Quitter(Device):
 
 @contextlib.contextmanager
 def devices(files, url, folder, quits):
-    plans, machines = PlanCache(DeviceState(folder), keeps_models=False), []
+    plans, machines = PlanCache(DeviceState(folder)), []
     for name, path in files.items():
         worker = LocalWorker(device=name, data=path, plans=plans, secure_cohort=20)
         machines.append(Quitter(worker, topics=Topics("default"), device=name))

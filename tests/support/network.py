@@ -29,7 +29,7 @@ class Network:
         self.tamper = lambda machine, publication: publication.payload
         self._random, self._drop, self._duplicate, self._jitter = random.Random(seed), drop, duplicate, jitter
         self._events, self._order, self._retained = [], itertools.count(), {}
-        self._plans = PlanCache(DeviceState(folder), keeps_models=False)
+        self._plans = PlanCache(DeviceState(folder))
         self._at(0.0, self._tick)
 
     def coordinator(self, plan, checkpoint=None, *, fleet="default"):

@@ -1,0 +1,49 @@
+"""Writing the last model to the state folder, without making training wait or wearing out an SD card."""
+
+import logging
+import threading
+
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.runs.device_state import DeviceState, KeptModel
+
+_DELAY_SECONDS = 2.0
+
+log = logging.getLogger("pocketfed")
+
+
+class Keeper:
+    """Of the models that arrive within the delay, only the last is written."""
+
+    def __init__(self, state: DeviceState) -> None:
+        self._state = state
+        self._waiting: tuple[KeptModel, Vector, dict[BlobRef, bytes]] | None = None
+        self._noted: tuple[KeptModel, Vector] | None = None
+        self._writing = threading.Lock()
+        self._has_failed = False
+
+    def keep(self, kept: KeptModel, weights: Vector, plan: dict[BlobRef, bytes]) -> None:
+        if self._noted is not None and self._noted[0] == kept and self._noted[1] is weights:
+            return
+        self._noted = kept, weights
+        with self._writing:
+            if self._waiting is None:
+                timer = threading.Timer(_DELAY_SECONDS, self.flush_or_warn)
+                timer.daemon = True
+                timer.start()
+            self._waiting = kept, weights, plan
+
+    def flush(self) -> None:
+        with self._writing, explained(f"cannot keep the model in {self._state.folder}"):
+            waiting, self._waiting = self._waiting, None
+            if waiting is not None:
+                self._state.keep_model(*waiting)
+
+    def flush_or_warn(self) -> None:
+        try:
+            self.flush()
+        except PocketfedError as fault:
+            if not self._has_failed:
+                log.warning("%s", fault)
+            self._has_failed = True

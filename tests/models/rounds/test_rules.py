@@ -1,0 +1,59 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pocketfed.models.rounds import bounds
+from pocketfed.models.rounds.bounds import Measure, Scale
+from pocketfed.models.rounds.selection import Quota, invite, quota_for
+from tests.support.fleets import demo_plan
+
+SCALE = Scale(typical_client=20, largest_client=500, update_size=1.0, statistics_size=0.0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "eligible", "quota"),
+    [
+        ({"training__fraction": 0.0}, 100, Quota(1, 1, 1)),
+        ({"training__fraction": 0.29}, 100, Quota(29, 29, 15)),
+        ({"training__fraction": 0.1, "fleet__over_selection": 0.1}, 100, Quota(11, 10, 5)),
+        ({"training__fraction": 1.0}, 4, Quota(4, 10, 5)),
+        ({"training__fraction": 1.0, "privacy__secure_aggregation": True}, 30, Quota(30, 30, 20)),
+    ],
+)
+def test_the_quota(changes, eligible, quota):
+    assert quota_for(demo_plan(**changes).manifest.settings, eligible=eligible) == quota
+
+
+def test_cohorts_are_uniform_and_ignore_the_order_of_joining():
+    names = [str(number) for number in range(20)]
+    cohorts = [invite(names, 5, seed=1, round_number=number, attempt=0) for number in range(2000)]
+    assert invite(names[::-1], 5, seed=1, round_number=7, attempt=0) == cohorts[7]
+    assert {len(set(cohort)) for cohort in cohorts} == {5}
+    np.testing.assert_allclose(list(Counter(np.ravel(cohorts)).values()), 500, rtol=0.15)
+
+
+@given(st.integers(3, 500), st.floats(0.3, 3))
+def test_honest_updates_pass_and_thousandfold_ones_do_not(examples, size):
+    assert bounds.objection(Measure(examples, size, 0, size), SCALE) is None
+    assert "more than usual" in bounds.objection(Measure(examples, 1000 * size, 0, size), SCALE)
+    assert "claims" in bounds.objection(Measure(1000 * examples, size, 0, size), SCALE)
+
+
+@given(st.integers(1, 9), st.integers(1, 2000), st.floats(0, 30))
+def test_no_single_device_can_widen_the_bounds(honest, examples, size):
+    scale = SCALE
+    for _ in range(20):
+        seen = [Measure(20, 1.0, 0, 1.0)] * honest + [Measure(examples, size, 0, size)]
+        scale = bounds.adjusted(scale, seen, planned=SCALE, committed=True)
+    assert bounds.most_examples(scale) == bounds.most_examples(SCALE)
+    assert scale.update_size <= SCALE.update_size
+
+
+def test_a_fleet_far_larger_than_the_plans_sample_soon_gets_in():
+    scale, honest, attempts = SCALE, [Measure(100_000, 5.0, 0, 5.0)] * 3, 0
+    while bounds.objection(honest[0], scale):
+        scale, attempts = bounds.adjusted(scale, honest, planned=SCALE, committed=False), attempts + 1
+        assert attempts <= 5
