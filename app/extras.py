@@ -5,7 +5,7 @@ import logging
 import os
 from typing import Literal
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import missing_install
 
 Extra = Literal["server", "workstation", "images", "cluster"]
 
@@ -15,6 +15,7 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
     "images": ("PIL",),
     "cluster": ("distributed",),
 }
+_THEN_TFF = " && pip install --no-deps tensorflow-federated==0.87.0  # Linux x86-64, Python 3.11"
 
 
 def has(extra: Extra) -> bool:
@@ -23,10 +24,8 @@ def has(extra: Extra) -> bool:
 
 def require(extra: Extra) -> None:
     if not has(extra):
-        line = f'pip install ".[{extra}]"'
-        if extra == "workstation":
-            line += " && pip install --no-deps tensorflow-federated==0.87.0 (Linux x86-64, Python 3.11)"
-        raise PocketfedError(f"this needs the {extra} install; in pocketfed's checkout, run: {line}")
+        then = _THEN_TFF if extra == "workstation" else ""
+        raise missing_install("this", extra, then=then)
     if extra == "workstation":
         _quieten_tensorflow()
 

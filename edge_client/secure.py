@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pocketfed.broker.protocol.messages import Task, secure_terms
 from pocketfed.edge_client.plans import LoadedPlan
 from pocketfed.models.compression.downloads import Model
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, missing_install
 from pocketfed.models.plan.local_update import LocalUpdate
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.privacy.mechanism import Mechanism
@@ -32,9 +32,7 @@ class SecureSums:
             if self._least is not None:
                 raise PocketfedError("it has no secure aggregation, which this device requires")
         elif importlib.util.find_spec("cryptography") is None:
-            raise PocketfedError(
-                'secure aggregation needs the privacy install; in pocketfed\'s checkout, run: pip install ".[privacy]"'
-            )
+            raise missing_install("secure aggregation", "privacy")
 
     def begin(self, update: LocalUpdate, task: Task, plan: LoadedPlan, model: Model) -> bytes:
         """Hold the update back, and return the keys that are all the coordinator gets for now."""

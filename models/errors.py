@@ -24,3 +24,8 @@ def explained(context: object, *faults: type[Exception]) -> Iterator[None]:
         if not isinstance(fault, (PocketfedError, *faults)):
             raise
         raise PocketfedError(f"{context}: {fault}") from fault
+
+
+def missing_install(what: str, extra: str, *, then: str = "") -> PocketfedError:
+    line = f'pip install ".[{extra}]"{then}'
+    return PocketfedError(f"{what} needs the {extra} install; in pocketfed's checkout, run: {line}")

@@ -94,7 +94,7 @@ def stream_vectors() -> dict:
 
 
 def secure_sum_vectors() -> dict:
-    """Three members, of which the last drops out before `mask`. Each random number is listed as it is drawn."""
+    """Three members, of which the last drops out before `mask`."""
     model, coding = Model.of(np.float32([1, 2])), FixedPoint(limit=8.0, cohort=3)
     task = Task(token=TASK, kind="train", round=3, cohort=coding.cohort, limit=coding.limit)
     terms, counter, members, record = messages.secure_terms(task, BLOB.ref, model), itertools.count(), {}, {}
@@ -124,7 +124,8 @@ def secure_sum_vectors() -> dict:
                     collector.take(step, name, answer := members[name].answer(step, question))
                 record[name][step] = {"task": messages.inline(question), "answer": messages.inline(answer)}
     return {
-        "note": "random: the sealing key, the mask key, the seed; then the slope of the seed's line, and of the mask key's",
+        "note": "random: the sealing key, the mask key, the seed; then the slope of the seed's line, "
+        "and of the mask key's",
         "task": plain(task, skip_defaults=True),
         "offer_sha256": BLOB.ref.sha256,
         "model": model.weights.tolist(),

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Gathered:
-    """With no `mean`, the attempt failed, `shortfall` says why, and `rejections` whether updates were at fault."""
+    """With no `mean` it failed: `shortfall` says why, and `rejections` whether updates were at fault."""
 
     limits: Limits
     mean: Vector | None = None
@@ -79,7 +79,7 @@ class Gathering:
             return Gathered(limits, shortfall="no update in the secure sum was finite", rejections=True)
         if totals.cramped:
             self._dispatcher.board.notices.append(
-                f"round {self._number}: {totals.cramped} of the updates were not finite, or were scaled down to "
+                f"round {self._number}: {totals.cramped} updates were not finite, or were scaled down to "
                 "fit the secure sum, whose range will be wider from now on"
             )
         return Gathered(

@@ -79,7 +79,7 @@ class Beacon:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """`blob` brings the device to `model`, from `base` or from nothing; a secure step's bytes may be `data`."""
+    """`blob` brings the device to `model`, from `base` or nothing. A secure step's bytes may be `data`."""
 
     token: Token
     kind: TaskKind

@@ -43,7 +43,7 @@ def joining(offer: int, graph: int) -> Traffic:
 
 
 def training(*, download: int, upload: int) -> Traffic:
-    """A task from the orders to the receipt, given its two blobs' sizes. With no upload, the device drops out."""
+    """From the orders to the receipt, given both blobs' sizes. With no upload, the device drops out."""
     answer = Answer(blob=_REF, examples=100, loss=0.123456)
     return _task(_from_model(download), download, answer if upload else None, upload)
 

@@ -49,7 +49,7 @@ def encode_rounded(
 
 
 def decode_vector(payload: bytes, spec: ModelSpec, base: Vector | None = None) -> Vector:
-    """A vector of exactly the model's size, not to be written to. Raises PocketfedError on any other bytes."""
+    """A vector of exactly the model's size, not to be written to; or else a PocketfedError."""
     if len(payload) < _HEADER.size:
         raise PocketfedError("malformed: shorter than its header")
     coding, declared = _HEADER.unpack_from(payload)

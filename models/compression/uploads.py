@@ -16,7 +16,7 @@ from pocketfed.models.plan.local_update import LocalUpdate
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.rounds.randomness import stream_key
 
-# In units of a tensor's root mean square. The noise that it adds has at most a seventh of the update's energy.
+# In units of a tensor's root mean square. Its noise has at most a seventh of the update's energy.
 SAFE_STEP = 0.75
 # Under `max`, the energy of the rounding noise in the cohort's mean, over the energy of one update.
 MAX_NOISE = 0.7

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, missing_install
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.plan.manifest import Budget
 
@@ -36,7 +36,7 @@ def calibrate(settings: Settings) -> Budget | None:
 def epsilon_after(settings: Settings, noise_multiplier: float, rounds: int) -> float:
     library, sampling, delta = _library(), settings.training.fraction, settings.privacy.delta
     if not settings.privacy.secure_aggregation:
-        # Any rarer, and rounding makes the divergence negative. Overstating the chance only errs on the safe side.
+        # Any rarer, and rounding makes the divergence negative. Overstating it errs on the safe side.
         chance = min(1.0, max(sampling, 1e-5 * noise_multiplier))
         event = library.PoissonSampledDpEvent(chance, library.GaussianDpEvent(noise_multiplier))
         return float(library.rdp.RdpAccountant(_ORDERS).compose(event, rounds).get_epsilon(delta))
@@ -54,9 +54,7 @@ def _library() -> Any:
     try:
         import dp_accounting
     except ModuleNotFoundError:
-        raise PocketfedError(
-            'differential privacy needs the privacy install; in pocketfed\'s checkout, run: pip install ".[privacy]"'
-        ) from None
+        raise missing_install("differential privacy", "privacy") from None
     # It warns of each order that it cannot compute and therefore leaves out, which only loosens the bound.
     logging.getLogger("absl").addFilter(lambda record: "failed to converge" not in str(record.msg))
     return dp_accounting

@@ -38,7 +38,7 @@ class Mechanism:
         self.deviation = self._budget.noise_multiplier * self.sensitivity
 
     def contribution(self, update: Vector) -> Vector:
-        """Its norm is at most `sensitivity`, whatever the update. One that is not finite counts as nothing."""
+        """Its norm is at most `sensitivity`, whatever the update. One that is not finite counts as 0."""
         length, result = norm(update), np.zeros(self.size, np.float32)
         if math.isfinite(length):
             # The margin covers float32's rounding.
@@ -80,9 +80,9 @@ def announce(manifest: Manifest) -> None:
     ratio = mechanism.deviation * math.sqrt(manifest.model.size) / (mechanism.denominator * mechanism.clip)
     overall = ratio / math.sqrt(budget.rounds)
     log.info(
-        f"privacy: epsilon {spent(manifest, budget.rounds):.3g} at delta {privacy.delta:g} over {budget.rounds:,} "
-        f"rounds takes a noise multiplier of {budget.noise_multiplier:.3g}. The noise is {ratio:,.3g} times "
-        f"the strongest signal in a round, and {overall:,.3g} times over the run."
+        f"privacy: epsilon {spent(manifest, budget.rounds):.3g} at delta {privacy.delta:g} over "
+        f"{budget.rounds:,} rounds takes a noise multiplier of {budget.noise_multiplier:.3g}. The noise is "
+        f"{_figure(ratio)} times the strongest signal in a round, and {_figure(overall)} times over the run."
     )
     if manifest.settings.training.rounds > budget.rounds:
         log.warning(f"privacy: the budget is spent with round {budget.rounds:,}, so training stops there")
@@ -91,3 +91,7 @@ def announce(manifest: Manifest) -> None:
             f"privacy: above {_HOPELESS:g} times over the run, little will be learned. "
             "It takes more devices, a smaller model or a larger epsilon."
         )
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"

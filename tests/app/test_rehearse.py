@@ -6,6 +6,7 @@ import pytest
 import pocketfed
 from tests.support.experiments import change_in, demo_experiment, unequal_experiment
 from tests.support.fleets import relative_error
+from tests.support.proxy import Proxy
 
 EXPERIMENT = demo_experiment(data__clients=20, training__fraction=0.25, training__seed=7, training__rounds=1)
 
@@ -55,3 +56,28 @@ def test_full_mnist_reaches_97_percent_within_the_papers_87_rounds(
     print(operation, "reached", rounds[-1].test_accuracy, "in round", rounds[-1].round)
     assert rounds[-1].test_accuracy >= 0.97
     assert np.all([metrics.clients == 10 and metrics.rejected == 0 for metrics in rounds])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"compression__level": "max"},
+        {"compression__level": "safe", "data__holdout": 0.2},
+        {"privacy__secure_aggregation": True},
+    ],
+    ids=["max", "safe", "secure"],
+)
+def test_the_simulators_bytes_are_within_three_percent_of_what_mosquitto_carries(
+    mosquitto, tmp_path, changes
+):
+    experiment = demo_experiment(data__clients=20, training__fraction=0.5, training__rounds=10, **changes)
+    simulated = pocketfed.simulate(experiment, tmp_path / "simulation").metrics()
+    with Proxy(mosquitto.port, keep=lambda seen: seen.to_broker) as proxy:
+        real = pocketfed.rehearse(experiment, tmp_path / "fleet", broker=proxy.url).metrics()
+    for direction in "up", "down":
+        carried = sum(len(seen.payload) for seen in proxy.seen if f"/{direction}/" in seen.topic)
+        predicted = sum(getattr(metrics, f"bytes_{direction}") for metrics in simulated)
+        print(direction, predicted / carried)
+        assert predicted == pytest.approx(carried, rel=0.03)
+    assert real[0].test_loss == pytest.approx(simulated[0].test_loss, rel=1e-3)
+    assert real[-1].test_accuracy == pytest.approx(simulated[-1].test_accuracy, abs=0.03)

@@ -10,9 +10,8 @@ SMALL_MODEL = """
 import keras
 
 def build():
-    return keras.Sequential(
-        [keras.Input((28, 28, 1)), keras.layers.Flatten(), keras.layers.Dense(12, "tanh"), {middle} keras.layers.Dense(10)]
-    )
+    hidden = [keras.layers.Flatten(), keras.layers.Dense(12, "tanh"), {middle}]
+    return keras.Sequential([keras.Input((28, 28, 1)), *hidden, keras.layers.Dense(10)])
 """
 
 

@@ -9,8 +9,9 @@ import pocketfed
 from pocketfed.models.data.federation import load_federation
 from pocketfed.models.plan.local_update import local_update
 from pocketfed.models.plan.runtime import Runtime
-from tests.support.experiments import demo_experiment, flat, unequal_experiment
-from tests.support.fleets import sample
+from pocketfed.models.privacy.mechanism import Mechanism
+from tests.support.experiments import change_in, demo_experiment, flat, unequal_experiment
+from tests.support.fleets import relative_error, sample
 
 
 def without_times(run):
@@ -107,7 +108,8 @@ def test_it_takes_tffs_client_data(tmp_path):
 def test_honest_clients_as_unequal_as_shakespeares_roles_are_never_rejected(shared_data, tmp_path):
     (tmp_path / "model.py").write_text(
         "import keras\nfrom keras.layers import Dense, Embedding\n"
-        "def build():\n    return keras.Sequential([keras.Input((80,), dtype='int32'), Embedding(258, 8), Dense(258)])\n"
+        "def build():\n"
+        "    return keras.Sequential([keras.Input((80,), dtype='int32'), Embedding(258, 8), Dense(258)])\n"
     )
     (tmp_path / "experiment.toml").write_text(
         f'[model]\nfile = "model.py"\n[data]\nname = "shakespeare"\ndir = "{shared_data / "shakespeare"}"\n'
@@ -116,3 +118,50 @@ def test_honest_clients_as_unequal_as_shakespeares_roles_are_never_rejected(shar
     run = pocketfed.simulate(tmp_path, tmp_path / "run")
     assert run.manifest().scale.largest_client > 20 * run.manifest().scale.typical_client
     assert [(metrics.rejected, metrics.attempts) for metrics in run.metrics()] == [(0, 1)] * 12
+
+
+def test_a_private_simulation_adds_the_stated_noise_and_stops_with_its_budget(tmp_path):
+    private = {
+        "privacy__epsilon": 1.0,
+        "privacy__clip": 0.01,
+        "training__fraction": 0.25,
+        "training__rounds": 4,
+    }
+    experiment = unequal_experiment(tmp_path, **private)
+    first, second = (pocketfed.simulate(experiment, tmp_path / name) for name in ("first", "second"))
+    expected = first.manifest().budget.noise_multiplier * 0.01 * 4**0.5  # One client a round is expected.
+    assert np.std(change_in(first)) == pytest.approx(expected, rel=0.01)
+    assert abs(np.corrcoef(change_in(first), change_in(second))[0, 1]) < 0.015, "the seed must not decide it"
+    rounds = pocketfed.simulate(experiment.changed({"training.rounds": 9}), first.path).metrics()
+    assert [(metrics.round, metrics.cohort, metrics.bytes_up) for metrics in rounds] == [
+        (n, None, None) for n in (1, 2, 3, 4)
+    ]
+    assert 0.99 < rounds[-1].epsilon <= 1
+    assert first.record().label_mix == ()
+
+
+def test_tffs_private_round_equals_the_plain_one_when_nothing_is_clipped_or_added(tmp_path, monkeypatch):
+    monkeypatch.setattr(Mechanism, "noise", lambda self: np.zeros(self.size))
+    experiment = unequal_experiment(tmp_path, [20] * 3, model="", server__optimizer="momentum")
+    private = experiment.changed({"privacy.epsilon": 1.0, "privacy.clip": 100.0})
+    changes = [
+        change_in(pocketfed.simulate(each, tmp_path / str(at)))
+        for at, each in enumerate([private, experiment])
+    ]
+    assert relative_error(*changes) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (
+            {"model": "keras.layers.BatchNormalization(),", "privacy__epsilon": 1.0},
+            "batch normalisation cannot go",
+        ),
+        ({"privacy__secure_aggregation": True, "privacy__threshold": 5}, "needs at least 5 devices a round"),
+    ],
+)
+def test_privacy_that_cannot_work_is_refused_before_anything_is_written(tmp_path, changes, cause):
+    with pytest.raises(pocketfed.PocketfedError, match=cause):
+        pocketfed.simulate(unequal_experiment(tmp_path, **changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -19,7 +19,7 @@ _HEADROOM = 16
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """Sums over the cohort. `cramped` counts devices whose update had to be scaled down, or was not finite."""
+    """Sums over the cohort. `cramped` counts updates that had to be scaled down, or were not finite."""
 
     values: NDArray[np.float64]
     examples: int
