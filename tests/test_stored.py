@@ -1,0 +1,50 @@
+"""What a release has stored must open in every later one. Never make tests/stored/ again: add to it."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pocketfed
+from tests.support.fleets import finishes
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.mark.parametrize("holder", ["simulation", "fleet", "device"])
+def test_its_model_predicts(stored, holder):
+    labels = [line.rpartition(",")[2] for line in (stored / "data.csv").read_text().splitlines()[1:]]
+    guesses = [
+        prediction.label for prediction in pocketfed.predict(stored / "data.csv", model=stored / holder)
+    ]
+    assert sum(guess == label for guess, label in zip(guesses, labels, strict=True)) > 0.85 * len(labels)
+
+
+def test_its_fleet_resumes(stored, mosquitto, commands):
+    before = pocketfed.Run(stored / "fleet").metrics()
+    devices = [
+        commands.start(
+            "device", "--id", name, "--data", data, "--state", stored / "device", "--broker", mosquitto.url
+        )
+        for name, data in pocketfed.split(stored, stored / "split").clients.items()
+    ]
+    after = pocketfed.serve(stored / "plan", stored / "fleet", broker=mosquitto.url, rounds=4).metrics()
+    for device in devices:
+        finishes(device)
+    assert after[:3] == before
+    assert after[3].train_loss < before[0].train_loss
+    assert pocketfed.status(stored / "fleet").rounds_done == 4
+
+
+def test_its_simulation_resumes_and_is_packaged(stored):
+    before = pocketfed.Run(stored / "simulation").metrics()
+    run = pocketfed.simulate(
+        pocketfed.read_experiment(stored).changed({"training.rounds": 4}), stored / "simulation"
+    )
+    assert run.metrics()[:3] == before
+    assert run.metrics()[3].train_loss < before[0].train_loss
+    pocketfed.package(run.path, stored / "app")
+    assert (stored / "app" / "model.tflite").stat().st_size > 0
