@@ -89,7 +89,7 @@ def stream_vectors() -> dict:
         "key": key,
         "draws": first,
         "order": epoch.order.tolist(),
-        "dropout_seed": epoch.seed,
+        "dropout": {"name": "dropout/7/3/küche/0", "seed": epoch.seed},
     }
 
 
@@ -116,7 +116,8 @@ def secure_sum_vectors() -> dict:
             members[name] = Member(words, terms=terms, least=0)
         record[name]["train"] = {"answer": base64.b64encode(members[name].greeting).decode()}
     greetings = {name: member.greeting for name, member in members.items()}
-    collector = Collector(greetings, terms=terms, threshold=2, size=len(words))
+    with mock.patch("secrets.randbelow", lambda bound: 2**200 + 9):
+        collector = Collector(greetings, terms=terms, threshold=2, size=len(words))
     for step in STEPS:
         for name, question in collector.questions(step).items():
             if name != "c" or step == "share":

@@ -7,7 +7,6 @@ from pocketfed.models.data.federation import Federation
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.file import Experiment
 from pocketfed.models.experiment.settings import Settings
-from pocketfed.models.rounds.selection import quota_for
 from pocketfed.models.training.learner import Learner, build_learner
 from pocketfed.tff_pipeline.fedavg import FedAvg
 
@@ -34,15 +33,9 @@ def set_up(experiment: Experiment, federation: Federation) -> Setup:
 
 
 def _check_privacy(settings: Settings, learner: Learner) -> None:
-    """The combinations that show only once the model is built and the clients are counted."""
+    """This combination shows only once the model is built."""
     if settings.privacy.epsilon is not None and learner.spec.size > learner.spec.trainable_size:
         raise PocketfedError(
             "batch normalisation cannot go with privacy.epsilon, since noise would wreck its statistics; "
             "use GroupNormalization or LayerNormalization, or freeze the layer"
-        )
-    quota = quota_for(settings, eligible=settings.fleet.min_devices or 1)
-    if settings.privacy.secure_aggregation and quota.goal < quota.quorum:
-        raise PocketfedError(
-            f"secure aggregation needs at least {quota.quorum} devices a round, but training.fraction picks "
-            f"{quota.goal}; raise that, or lower privacy.threshold"
         )

@@ -10,6 +10,7 @@ from pocketfed.models.data.examples import Array, Vector
 from pocketfed.models.plan.pool import RuntimePool
 from pocketfed.models.plan.server_step import OptimizerState
 from pocketfed.models.privacy.mechanism import Mechanism, announce
+from pocketfed.models.rounds.bounds import Witnesses
 from pocketfed.models.rounds.evaluation import Evaluation, evaluators
 from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.randomness import uniforms
@@ -91,6 +92,7 @@ class _Simulator:
 
     def _plain(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
         number, limits, persistence = before.rounds_done + 1, before.progress.limits, Persistence()
+        witnesses = Witnesses(len(self._names))
         while True:
             cohort, waiting, quota = self._draw(number, cost)
             tally, uploads = Tally(self._manifest, quota, limits.scale), dict.fromkeys(cohort, 0)
@@ -104,7 +106,7 @@ class _Simulator:
                     if tally.admit(client, update.delta, examples=update.examples, loss=update.loss):
                         aggregation.add(update.delta, update.loss, update.examples)
             self._clients.charge_training(cost, uploads)
-            limits = dataclasses.replace(limits, scale=tally.next_scale())
+            limits = dataclasses.replace(limits, scale=tally.next_scale(witnesses))
             if tally.has_quorum:
                 weights, *slots, _, mean, loss = map(np.asarray, aggregation.finish())
                 return _Stepped(weights, self._optimizer(slots), limits, tally.attendance(mean, float(loss)))

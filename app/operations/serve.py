@@ -37,7 +37,7 @@ def serve(
     test = None if test_data is None else read_test(Path(test_data), manifest.schema, manifest.model)
     with (
         watched(Path(out), page) as greeting,
-        open_run(Path(out), loaded, RunRecord.of("fleet", test)) as run,
+        open_run(Path(out), loaded, RunRecord.of("fleet", test), min_devices=min_devices) as run,
         spending(Path(plan), run) as record,
     ):
         coordinate(

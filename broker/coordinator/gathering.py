@@ -17,8 +17,9 @@ from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint, Totals, first_limit
+from pocketfed.models.privacy.secure.fixed_point import FixedPoint, Totals, first_limit, next_limit
 from pocketfed.models.privacy.secure.formats import GREETING_BYTES, STEPS, Step
+from pocketfed.models.rounds.bounds import Witnesses
 from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.selection import Quota
 from pocketfed.models.rounds.tally import Tally
@@ -39,8 +40,11 @@ class Gathered:
 
 
 class Gathering:
-    def __init__(self, dispatcher: Dispatcher, manifest: Manifest, number: int, limits: Limits) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, manifest: Manifest, number: int, limits: Limits, witnesses: Witnesses
+    ) -> None:
         self._dispatcher, self._manifest, self._number, self._limits = dispatcher, manifest, number, limits
+        self._witnesses = witnesses
         self._mechanism = None if manifest.budget is None else Mechanism(manifest, limits.clip)
 
     def run(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
@@ -59,7 +63,7 @@ class Gathering:
         if self._mechanism is not None:
             return (yield from self._release(self._mechanism, updates.mean.total()))
         tally.rejected.update(call.rejected)
-        limits = dataclasses.replace(self._limits, scale=tally.next_scale())
+        limits = dataclasses.replace(self._limits, scale=tally.next_scale(self._witnesses))
         if not tally.has_quorum:
             return Gathered(limits, shortfall=tally.shortfall(), rejections=bool(tally.rejected))
         mean = updates.mean.update()
@@ -77,15 +81,22 @@ class Gathering:
             return (yield from self._release(mechanism, totals.values))
         if totals.examples == 0:
             return Gathered(limits, shortfall="no update in the secure sum was finite", rejections=True)
-        if totals.cramped:
-            self._dispatcher.board.notices.append(
-                f"round {self._number}: {totals.cramped} updates were not finite, or were scaled down to "
-                "fit the secure sum, whose range will be wider from now on"
-            )
+        for count, fate in (
+            (totals.diverged, "not finite, and left out of"),
+            (totals.cramped, "scaled down to fit"),
+        ):
+            if count:
+                self._dispatcher.board.notices.append(
+                    f"round {self._number}: updates {fate} the secure sum: {count}"
+                )
         return Gathered(
-            dataclasses.replace(limits, secure=coding.next_limit(totals)),
+            dataclasses.replace(limits, secure=next_limit(coding.limit, totals, self._manifest)),
             (totals.values / totals.examples).astype(np.float32),
-            Attendance(cohort=tuple(summed), train_loss=totals.loss / totals.examples, rejected=rejected),
+            Attendance(
+                cohort=tuple(summed),
+                train_loss=totals.loss / totals.examples,
+                rejected=rejected + totals.diverged,
+            ),
         )
 
     def _secure_sum(

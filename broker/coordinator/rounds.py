@@ -10,15 +10,18 @@ from pocketfed.broker.coordinator.dispatch import Dispatcher
 from pocketfed.broker.coordinator.gathering import Gathered, Gathering
 from pocketfed.broker.coordinator.switchboard import Script, Switchboard, Until, Work
 from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.runtime import Score
 from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.rounds.bounds import Scale
+from pocketfed.models.rounds.bounds import Scale, Witnesses
 from pocketfed.models.rounds.evaluation import Evaluation, evaluators
 from pocketfed.models.rounds.selection import choose, is_enough
 from pocketfed.models.rounds.tally import Persistence
 from pocketfed.models.runs.checkpoint import Checkpoint, Progress, require_finite
 from pocketfed.models.runs.metrics import RoundCost, summarise
+
+_MOST_WASTED_ROUNDS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class Rounds:
         self.checkpoint = checkpoint
         self.activity = "starting"
         self.greeting: str | None = None
+        self._rounds_wasted = 0
         self._manifest, self._settings = manifest, manifest.settings
         self._services, self._patience, self._rehearsal = services, patience, rehearsal
 
@@ -89,20 +93,28 @@ class Rounds:
             return after
 
         self.checkpoint = yield Work(commit)
+        self._rounds_wasted = self._rounds_wasted + 1 if mean is None else 0
+        if self._rounds_wasted >= _MOST_WASTED_ROUNDS:
+            raise PocketfedError(
+                f"{self._rounds_wasted} private rounds in a row have failed ({gathered.shortfall}); "
+                "stopping, to save the rest of the budget. The same command resumes"
+            )
+        if mean is None:
+            yield from self._pause(self._rounds_wasted)
 
     def _gather(self, number: int) -> Script[tuple[Gathered, int]]:
         """Try until there is a mean. Returns it, and how many devices its cohort was chosen among."""
         board, ready = self._board, self._board.roster.ready
-        limits, persistence = self.checkpoint.progress.limits, Persistence()
+        limits, persistence, witnesses = self.checkpoint.progress.limits, Persistence(), Witnesses()
         while True:
             self.activity = "waiting for a quorum of devices"
             yield Until(lambda: is_enough(self._settings, eligible=len(ready)))
             self.activity, population = "training", len(ready)
             cohort, quota = choose(self._settings, ready, round_number=number, attempt=board.cost.attempts)
             board.cost.attempts += 1
-            gathered = yield from Gathering(self._dispatcher, self._manifest, number, limits).run(
-                cohort, quota
-            )
+            witnesses.population = population
+            attempt = Gathering(self._dispatcher, self._manifest, number, limits, witnesses)
+            gathered = yield from attempt.run(cohort, quota)
             if gathered.mean is not None:
                 return gathered, population
             if self._manifest.budget is not None:  # A second draw would favour the cohorts that succeed.

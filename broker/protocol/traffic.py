@@ -67,10 +67,10 @@ def secure_training(*, download: int, members: int, words: int) -> Traffic:
 def _secure_steps(members: int, words: int) -> Traffic:
     group, peers, parts = -(-members // 8), members - 1, []
     for question, answer in (
-        (2 + members * formats.ENTRY_BYTES, peers * formats.SEALED_BYTES),
+        (formats.ROSTER_HEADER_BYTES + members * formats.ENTRY_BYTES, peers * formats.SEALED_BYTES),
         (group + peers * formats.SEALED_BYTES, 4 * words),
         (group, peers * formats.TAG_BYTES),
-        (group + peers * formats.TAG_BYTES, members * formats.SHARE_BYTES),
+        (group + peers * formats.TAG_BYTES, members * formats.SHARE_BYTES + formats.TAG_BYTES),
     ):
         asked, said = inline(bytes(question)), inline(bytes(answer))
         task = dataclasses.replace(_TASK, data=asked, blob=None if asked else _REF)

@@ -88,6 +88,10 @@ class PrivacySettings:
             raise RecordError("privacy.threshold does nothing without privacy.secure_aggregation = true")
 
     @property
+    def least_cohort(self) -> int:
+        return self.threshold or 2
+
+    @property
     def is_on(self) -> bool:
         return self.epsilon is not None or self.secure_aggregation
 
@@ -114,3 +118,9 @@ class Settings:
             )
         if self.privacy.epsilon is not None and not self.training.fraction:
             raise RecordError("under privacy.epsilon, training.fraction is a probability and must be above 0")
+        cohort = self.training.fraction * (self.fleet.min_devices or math.inf)
+        if self.privacy.secure_aggregation and not cohort + 1e-9 >= self.privacy.least_cohort:
+            raise RecordError(
+                f"secure aggregation needs at least {self.privacy.least_cohort} devices a round, and "
+                "training.fraction of the fleet is fewer; raise that or min_devices, or lower the threshold"
+            )

@@ -34,7 +34,12 @@ class Plan:
         """The same plan with the settings that whoever serves it may choose."""
         chosen = {"training.rounds": rounds, "fleet.min_devices": min_devices}
         settings = with_values(self.manifest.settings, {k: v for k, v in chosen.items() if v is not None})
-        return dataclasses.replace(self, manifest=dataclasses.replace(self.manifest, settings=settings))
+        budget = self.manifest.budget
+        if budget is not None and min_devices is not None:  # The noise does not depend on the denominator.
+            budget = dataclasses.replace(budget, expected_cohort=settings.training.fraction * min_devices)
+        return dataclasses.replace(
+            self, manifest=dataclasses.replace(self.manifest, settings=settings, budget=budget)
+        )
 
 
 def write_plan(plan: Plan, folder: Path) -> None:

@@ -1,6 +1,6 @@
 """How much noise a privacy budget takes, and how much of the budget some rounds have spent.
 
-Two fleets are neighbours if one device's updates are replaced by zeros. All accounting is Rényi's.
+Two fleets are neighbours if one device's contributions are replaced by zeros. All accounting is Rényi's.
 """
 
 import functools

@@ -5,8 +5,7 @@ An update is accepted whole or rejected whole, so among those accepted FedAvg is
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -71,8 +70,21 @@ def objection(found: Measure, scale: Scale) -> str | None:
     return None
 
 
-def adjusted(scale: Scale, seen: Sequence[Measure], *, planned: Scale, committed: bool) -> Scale:
-    """The scale for the next attempt. Where two or more devices were seen, no single one can raise it."""
+@dataclass
+class Witnesses:
+    """How many devices there are, and the latest update of each that a round's attempts heard from."""
+
+    population: int = 0
+    seen: dict[str, Measure] = field(default_factory=dict)
+
+    @property
+    def may_widen(self) -> bool:
+        return len(self.seen) >= min(2, self.population)
+
+
+def adjusted(scale: Scale, witnesses: Witnesses, *, planned: Scale, committed: bool) -> Scale:
+    """The scale for the next attempt. In a fleet of two or more, no single device can raise it."""
+    seen = list(witnesses.seen.values())
     if not seen:
         return scale
 
@@ -81,6 +93,8 @@ def adjusted(scale: Scale, seen: Sequence[Measure], *, planned: Scale, committed
         return sorted(values)[-2:][0] if committed else statistics.median_low(values)
 
     def follow(now: float, observed: float, least: float) -> float:
+        if not witnesses.may_widen:
+            return max(least, min(observed, now))
         return max(least, min(observed, MAX_GROWTH * now) if now > 0 else observed)
 
     def follow_size(now: float, sizes: list[float], at_first: float) -> float:

@@ -38,6 +38,9 @@ def is_enough(settings: Settings, *, eligible: int) -> bool:
     """Whether a round is worth starting. A private one spends its budget however few take part."""
     if settings.privacy.epsilon is None:
         return eligible >= quota_for(settings, eligible=eligible).quorum
+    expected = eligible * settings.training.fraction + _SLACK
+    if settings.privacy.secure_aggregation and expected < settings.privacy.least_cohort:
+        return False
     return eligible >= max(1, settings.fleet.quorum * (settings.fleet.min_devices or 0))
 
 

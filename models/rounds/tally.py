@@ -26,7 +26,7 @@ class Tally:
         self.rejected: dict[str, str] = {}
         self._manifest = manifest
         self._scale = scale
-        self._out_of_bounds: list[bounds.Measure] = []
+        self._out_of_bounds: dict[str, bounds.Measure] = {}
 
     @property
     def is_full(self) -> bool:
@@ -48,7 +48,7 @@ class Tally:
             self.rejected[client] = "not finite: it holds NaN or infinity"
         elif is_bounded and (reason := bounds.objection(found, self._scale)):
             self.rejected[client] = reason
-            self._out_of_bounds.append(found)
+            self._out_of_bounds[client] = found
         else:
             self.accepted[client] = found
         return client in self.accepted
@@ -65,9 +65,14 @@ class Tally:
             drift=None if is_hidden else math.sqrt(max(0.0, mean_square - centre**2)),
         )
 
-    def next_scale(self) -> bounds.Scale:
-        seen = [*self.accepted.values(), *([] if self.has_quorum else self._out_of_bounds)]
-        return bounds.adjusted(self._scale, seen, planned=self._manifest.scale, committed=self.has_quorum)
+    def next_scale(self, witnesses: bounds.Witnesses) -> bounds.Scale:
+        """Adds this attempt to `witnesses`. Once a round succeeds, only what it accepted counts."""
+        witnesses.seen = (
+            self.accepted if self.has_quorum else witnesses.seen | self.accepted | self._out_of_bounds
+        )
+        return bounds.adjusted(
+            self._scale, witnesses, planned=self._manifest.scale, committed=self.has_quorum
+        )
 
     def shortfall(self) -> str:
         """Why the attempt failed, in words."""

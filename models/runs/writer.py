@@ -77,8 +77,13 @@ class RunWriter:
 
 
 @contextlib.contextmanager
-def open_run(path: Path, plan: Plan, record: RunRecord) -> Iterator[RunWriter]:
-    """Start a run in `path`, or resume the one that is there. No other process can until this one is done."""
+def open_run(
+    path: Path, plan: Plan, record: RunRecord, *, min_devices: int | None = None
+) -> Iterator[RunWriter]:
+    """Start a run in `path`, or resume the one that is there. No other process can meanwhile.
+
+    A resumed run may have more rounds, and the `min_devices` of a fleet that has grown or shrunk.
+    """
     with contextlib.ExitStack() as stack:
         with explained(f"cannot use {path}"):
             path.mkdir(parents=True, exist_ok=True)
@@ -93,7 +98,7 @@ def open_run(path: Path, plan: Plan, record: RunRecord) -> Iterator[RunWriter]:
             remove_drafts(path)
             has_rounds = (path / METRICS).exists() and (path / METRICS).stat().st_size > 0
         resumes = has_rounds or (path / CHECKPOINT).exists()
-        writer = _resumed(Run(path), plan, record) if resumes else _started(path, plan, record)
+        writer = _resumed(Run(path), plan, record, min_devices) if resumes else _started(path, plan, record)
         writer.restate(writer.checkpoint)
         yield writer
 
@@ -106,13 +111,13 @@ def _started(path: Path, plan: Plan, record: RunRecord) -> RunWriter:
     return RunWriter(path, plan, Checkpoint.initial(plan))
 
 
-def _resumed(run: Run, wanted: Plan, record: RunRecord) -> RunWriter:
+def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None) -> RunWriter:
     checkpoint = run.checkpoint()
     if checkpoint.rounds_done == 0:  # Nothing to lose, so a mistyped setting does not cost the folder's name.
         for name in METRICS, CHECKPOINT:
             (run.path / name).unlink(missing_ok=True)
         return _started(run.path, wanted, record)
-    plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds)
+    plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds, min_devices=min_devices)
     if found := list(_changes(plan.manifest, run.record(), wanted.manifest, record)):
         raise PocketfedError(
             f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out"

@@ -10,6 +10,7 @@ from pocketfed.broker.protocol.messages import Chunk, Orders, Status, decode
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.models.compression.payload import decode_vector
 from pocketfed.models.privacy.mechanism import Mechanism, spent
+from pocketfed.models.privacy.secure.fixed_point import FixedPoint, first_limit
 from pocketfed.models.records import plain
 from tests.support.fleets import recompute, relative_error, sample, write_devices
 from tests.support.network import Network
@@ -188,3 +189,39 @@ def test_compressed_rounds_do_not_depend_on_what_devices_held(tmp_path, files, l
         assert wholes == ({1, 3} if restarts else {1})
         results.append(board.commits[-1].weights)
     np.testing.assert_array_equal(*results)
+
+
+def test_a_fleet_too_small_for_a_secure_sum_spends_no_budget(tmp_path, files):
+    changes = {"privacy__epsilon": 2.0, "privacy__threshold": 4, "training__rounds": 50}
+    network, _, board, devices = start(tmp_path, files, **changes, **SECURE)
+    network.run(lambda: board.commits)
+    for name in "abc":
+        network.kill(devices[name])
+    network.wait(200)
+    assert len(board.commits) == 2
+
+
+def test_private_rounds_that_keep_failing_stop_the_run_before_the_budget_is_gone(tmp_path, files):
+    wary = {name: {"secure_cohort": 10} for name in SIZES}
+    network, _, board, _ = start(tmp_path, files, wary, privacy__epsilon=2.0, training__rounds=50, **SECURE)
+    network.run(lambda: board in network.faults)
+    assert len(board.commits) == 5
+    assert "to save the rest of the budget" in network.faults[board]
+
+
+@pytest.mark.parametrize("factor", [np.nan, 1e20])
+def test_one_diverging_device_does_not_cost_the_secure_sum_its_precision(
+    tmp_path, files, monkeypatch, factor
+):
+    def weighted(coding, update, honest=FixedPoint.weighted):
+        is_wild = update.examples == 7
+        return honest(
+            coding,
+            dataclasses.replace(update, delta=update.delta * np.float32(factor)) if is_wild else update,
+        )
+
+    monkeypatch.setattr(FixedPoint, "weighted", weighted)
+    network, plan, board, _ = start(tmp_path, files, training__rounds=8, server__learning_rate=1e-6, **SECURE)
+    network.run(lambda: board.is_finished)
+    assert board.commits[-1].progress.limits.secure <= 4 * first_limit(plan.manifest)
+    assert board.commits[-1].latest().rejected == np.isnan(factor)

@@ -291,3 +291,11 @@ def test_data_that_does_not_fit_is_named_locally_and_no_value_leaves(network, tm
         "rejected",
         "its data does not fit the plan",
     )
+
+
+def test_with_one_device_a_round_an_inflating_one_still_never_gets_in(network, files):
+    board = network.coordinator(plan_of(rounds=60, training__fraction=0.1))
+    join(network, files, b=spoiling(times(np.float32(1000))))
+    network.run(lambda: board.is_finished)
+    assert set(cohorts(board.commits)) == {("a",), ("c",), ("d",)}
+    assert sum(commit.latest().attempts - 1 for commit in board.commits) > 10

@@ -1,6 +1,8 @@
 """The coordinator's side of one secure sum: it relays, adds up, and at the end removes the masks."""
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.privacy.secure import formats, shamir
@@ -16,7 +18,9 @@ class Collector:
         self._numbers = {device: number for number, device in enumerate(self._devices)}
         self._greetings = [greetings[device] for device in self._devices]
         self._threshold = threshold
-        self._roster = threshold.to_bytes(2, "little") + b"".join(g[:ENTRY_BYTES] for g in self._greetings)
+        self._keys = KeyPair(shamir.new_secret())
+        entries = b"".join(greeting[:ENTRY_BYTES] for greeting in self._greetings)
+        self._roster = threshold.to_bytes(2, "little") + self._keys.public + entries
         self._context = formats.context_of(terms, self._roster)
         self._sum: Words = np.zeros(size, np.uint32)
         self._answers: dict[Step, dict[int, list[bytes]]] = {step: {} for step in formats.STEPS}
@@ -44,9 +48,11 @@ class Collector:
 
     def answer_bytes(self, step: Step) -> int:
         count, size = self._layout(step)
-        return count * size
+        return count * size + formats.TAG_BYTES * (step == "reveal")
 
     def take(self, step: Step, device: str, content: bytes) -> None:
+        if step == "reveal":
+            content = self._open(self._numbers[device], content)
         answer = pieces(content, *self._layout(step))
         if step == "mask":
             self._sum += np.frombuffer(answer.pop(), "<u4")
@@ -73,6 +79,13 @@ class Collector:
         total = self._sum.copy()
         apply_masks(total, add=add, subtract=subtract)
         return total
+
+    def _open(self, member: int, box: bytes) -> bytes:
+        seal = AESGCM(self._keys.agree(self._greetings[member][:KEY_BYTES], self._context))
+        try:
+            return seal.decrypt(formats.nonce(2, member, 0), box, b"")
+        except InvalidTag:
+            raise PocketfedError("malformed: its shares do not open") from None
 
     def _done(self, step: Step) -> list[int]:
         return sorted(self._answers[step])

@@ -11,20 +11,21 @@ from pocketfed.models.plan.local_update import LocalUpdate
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.privacy.secure.formats import Words
 
-# After the values come three counters, each in 16-bit digits, which leaves room for the carries.
-_DIGITS, _COUNTERS = 4, 3
+# After the values come four counters, each in 16-bit digits, which leaves room for the carries.
+_DIGITS, _COUNTERS = 4, 4
 _LOSS_UNIT = 2.0**-16
 _HEADROOM = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """Sums over the cohort. `cramped` counts updates that had to be scaled down, or were not finite."""
+    """Sums over the cohort. `cramped` updates had to be scaled down, and `diverged` ones were not finite."""
 
     values: NDArray[np.float64]
     examples: int
     loss: float
     cramped: int
+    diverged: int
 
 
 @dataclass(frozen=True)
@@ -42,26 +43,28 @@ class FixedPoint:
         """The update times its example count."""
         largest = float(max(update.delta.max(), -update.delta.min())) * update.examples
         if not math.isfinite(largest + update.loss):
-            return _words(np.zeros_like(update.delta), 0, 0, 1)
+            return _words(np.zeros_like(update.delta), 0, 0, 0, 1)
         factor = update.examples * self.limit / max(largest, self.limit) / self._unit
         loss = round(max(0.0, update.loss) * update.examples / _LOSS_UNIT)
-        return _words(np.rint(update.delta * np.float32(factor)), update.examples, loss, largest > self.limit)
+        return _words(
+            np.rint(np.multiply(update.delta, factor, dtype=np.float64)),
+            update.examples,
+            loss,
+            largest > self.limit,
+            0,
+        )
 
     def bounded(self, contribution: Vector) -> Words:
         """Rounded towards zero, so that its norm cannot grow. It says nothing else about the device."""
-        return _words(np.trunc(contribution.astype(np.float64) / self._unit), 0, 0, 0)
+        return _words(np.trunc(contribution.astype(np.float64) / self._unit), 0, 0, 0, 0)
 
     def totals(self, words: Words) -> Totals:
         cut = len(words) - _DIGITS * _COUNTERS
-        examples, loss, cramped = (
+        examples, loss, cramped, diverged = (
             sum(digit << 16 * place for place, digit in enumerate(digits))
             for digits in words[cut:].reshape(_COUNTERS, _DIGITS).tolist()
         )
-        return Totals(words[:cut].view(np.int32) * self._unit, examples, loss * _LOSS_UNIT, cramped)
-
-    def next_limit(self, totals: Totals) -> float:
-        """It never shrinks: near convergence the sum vanishes while the updates in it do not."""
-        return _HEADROOM * self.limit if totals.cramped else self.limit
+        return Totals(words[:cut].view(np.int32) * self._unit, examples, loss * _LOSS_UNIT, cramped, diverged)
 
     @property
     def _unit(self) -> float:
@@ -74,6 +77,12 @@ def first_limit(manifest: Manifest) -> float:
     examples = math.ceil(scale.largest_client)
     growth = math.sqrt(training.steps_for(examples) / training.batch_for(examples))
     return 4 * examples * (growth * math.hypot(scale.update_size, scale.statistics_size) or 1.0)
+
+
+def next_limit(limit: float, totals: Totals, manifest: Manifest) -> float:
+    """Wider if an update did not fit, but never so wide that a wild one costs the others their precision."""
+    widest = 4 * first_limit(manifest) * max(1.0, totals.examples / manifest.scale.largest_client)
+    return max(limit, min(_HEADROOM * limit, widest)) if totals.cramped else limit
 
 
 def _words(values: Array, *counters: int) -> Words:

@@ -1,6 +1,7 @@
 """The layout of what members and the collector send each other. Members are numbered by the roster."""
 
 import hashlib
+import struct
 from collections.abc import Collection
 from typing import Literal
 
@@ -16,6 +17,7 @@ STEPS: tuple[Step, ...] = ("share", "mask", "confirm", "reveal")
 MAX_MEMBERS = 1000  # Each member's work grows with the cohort.
 KEY_BYTES, TAG_BYTES, SHARE_BYTES = 32, 16, 32
 ENTRY_BYTES = 2 * KEY_BYTES  # In the roster: the key for sealing, then the key for masks.
+ROSTER_HEADER_BYTES = 2 + KEY_BYTES  # The threshold, and the collector's key.
 GREETING_BYTES = ENTRY_BYTES + TAG_BYTES  # An entry, and a hash of the member's own seed.
 SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
 
@@ -23,6 +25,10 @@ SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
 def context_of(terms: bytes, roster: bytes) -> bytes:
     """Every key depends on this, so members who were told different things produce only noise."""
     return hashlib.sha256(b"pocketfed secure sum 1" + hashlib.sha256(terms).digest() + roster).digest()
+
+
+def nonce(step: int, sender: int, recipient: int) -> bytes:
+    return struct.pack("<III", step, sender, recipient)
 
 
 def seed_hash(seed: bytes) -> bytes:

@@ -1,7 +1,5 @@
 """A device's side of one secure sum. It trusts nothing that the collector says, and takes each step once."""
 
-import struct
-
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -9,8 +7,6 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.privacy.secure import formats, shamir
 from pocketfed.models.privacy.secure.formats import KEY_BYTES, SHARE_BYTES, Step, Words, pack_group, pieces
 from pocketfed.models.privacy.secure.keys import KeyPair, apply_masks, derive
-
-_NONCE = struct.Struct("<III")  # step, sender, recipient
 
 
 class Member:
@@ -35,8 +31,10 @@ class Member:
 
     def _share(self, roster: bytes) -> bytes:
         """For each peer, shares of our two secrets that only it can open."""
-        self._threshold, count = int.from_bytes(roster[:2], "little"), len(roster) // formats.ENTRY_BYTES
-        self._roster = pieces(roster[2:], count, formats.ENTRY_BYTES)
+        header, entries = roster[: formats.ROSTER_HEADER_BYTES], roster[formats.ROSTER_HEADER_BYTES :]
+        self._threshold, self._collector = int.from_bytes(header[:2], "little"), header[2:]
+        count = len(entries) // formats.ENTRY_BYTES
+        self._roster = pieces(entries, count, formats.ENTRY_BYTES)
         if self._threshold < self._least:
             raise PocketfedError(
                 f"a threshold of {self._threshold} is below this device's least, {self._least}"
@@ -44,7 +42,7 @@ class Member:
         # With a majority as the threshold, no two groups can be told different stories.
         if not count / 2 < self._threshold <= count <= formats.MAX_MEMBERS:
             raise PocketfedError(f"a threshold of {self._threshold} does not suit {count} members")
-        if self._entry not in self._roster or len(set(pieces(roster[2:], 2 * count, KEY_BYTES))) != 2 * count:
+        if self._entry not in self._roster or len(set(pieces(entries, 2 * count, KEY_BYTES))) != 2 * count:
             raise PocketfedError("the roster lacks this device's keys, or repeats a key")
         self._own, self._context = self._roster.index(self._entry), formats.context_of(self._terms, roster)
         self._seals = {
@@ -88,10 +86,13 @@ class Member:
         peers, summed = self._others(witnesses), set(self._summed)
         for peer, proof in zip(peers, pieces(proofs, len(peers), formats.TAG_BYTES), strict=True):
             self._open(1, peer, proof, self._view)
-        return b"".join(
+        shares = b"".join(
             self._shares[peer][:SHARE_BYTES] if peer in summed else self._shares[peer][SHARE_BYTES:]
             for peer in self._sharers
         )
+        # Sealed, so that the broker cannot remove the masks too.
+        seal = AESGCM(self._sealing.agree(self._collector, self._context))
+        return seal.encrypt(formats.nonce(2, self._own, 0), shares, b"")
 
     def _group(self, content: bytes, *, within: list[int]) -> tuple[list[int], bytes]:
         group, rest = formats.unpack_group(content, len(self._roster))
@@ -107,11 +108,11 @@ class Member:
         return [peer for peer in group if peer != self._own]
 
     def _seal(self, step: int, peer: int, secret: bytes, view: bytes = b"") -> bytes:
-        return self._seals[peer].encrypt(_NONCE.pack(step, self._own, peer), secret, view)
+        return self._seals[peer].encrypt(formats.nonce(step, self._own, peer), secret, view)
 
     def _open(self, step: int, peer: int, box: bytes, view: bytes = b"") -> bytes:
         try:
-            return self._seals[peer].decrypt(_NONCE.pack(step, peer, self._own), box, view)
+            return self._seals[peer].decrypt(formats.nonce(step, peer, self._own), box, view)
         except InvalidTag:
             raise PocketfedError(
                 f"member {peer} was told something else, or its message was altered"

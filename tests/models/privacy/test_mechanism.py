@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from pocketfed import PocketfedError
 from pocketfed.models.privacy.mechanism import Mechanism, announce, poisson_sample, spent
-from tests.support.specs import manifest_of
+from tests.support.specs import manifest_of, private_plan
 
 
 def private(size=1000, **changes):
@@ -114,3 +114,11 @@ def test_a_hopeless_setting_is_plain_before_training(caplog, devices, is_hopeles
 def test_what_cannot_work_is_refused(changes, cause):
     with pytest.raises(PocketfedError, match=cause):
         private(**changes)
+
+
+def test_serving_another_fleet_size_changes_the_denominator_and_not_the_noise():
+    plan = private_plan(privacy__epsilon=8.0, privacy__secure_aggregation=True, training__fraction=0.2)
+    budget = plan.amended(min_devices=1000).manifest.budget
+    assert (budget.expected_cohort, budget.noise_multiplier) == (200, plan.manifest.budget.noise_multiplier)
+    with pytest.raises(PocketfedError, match="needs at least 2 devices a round"):
+        plan.amended(min_devices=9)

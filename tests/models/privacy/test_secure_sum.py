@@ -57,7 +57,10 @@ def test_for_each_peer_a_device_gives_up_one_secret_and_never_the_other():
     take("confirm", members, collector)
     asked, answers = collector.questions("reveal"), take("reveal", members, collector)
     for peer, member in enumerate(members.values()):
-        shares = [answers[str(holder)][32 * peer :][:32] for holder in range(4)]
+        shares = [collector._open(holder, answers[str(holder)])[32 * peer :][:32] for holder in range(4)]
+        assert not any(share in answer for share in shares for answer in answers.values()), (
+            "the broker sees them"
+        )
         secret = shamir.recover(shares, shamir.lagrange_weights(range(4)))
         is_key = KeyPair(secret).public == member.greeting[32:64]
         assert (is_key, secret == member._seed) == (peer == 5, peer != 5)
@@ -106,9 +109,10 @@ def test_a_device_cannot_be_talked_into_a_smaller_sum(count, threshold, least, c
 
 def test_a_false_share_fails_the_sum_instead_of_spoiling_it():
     members, collector = begin()
-    for step in STEPS:
-        answers = take(step, members, collector)
-    collector.take("reveal", "1", bytes(32) + answers["1"][32:])
+    for step in STEPS[:3]:
+        take(step, members, collector)
+    members["1"]._shares[0] = bytes(64)
+    take("reveal", members, collector)
     with pytest.raises(PocketfedError, match="do not agree"):
         collector.total()
 
@@ -144,4 +148,4 @@ def test_a_whole_cohort_at_the_limit_does_not_overflow(cohort, value, examples):
         totals.values, [expected, -expected, 0], rtol=1e-6, atol=1000 * cohort**2 / 2**31
     )
     assert (totals.examples, totals.loss) == (examples * cohort, 2.5 * examples * cohort)
-    assert (coding.next_limit(totals) > 1000) == (abs(value * examples) > 1000)
+    assert totals.cramped == cohort * (abs(value * examples) > 1000)

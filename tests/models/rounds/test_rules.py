@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pocketfed.models.rounds import bounds
-from pocketfed.models.rounds.bounds import Measure, Scale
+from pocketfed.models.rounds.bounds import Measure, Scale, Witnesses
 from pocketfed.models.rounds.selection import Quota, invite, quota_for
 from tests.support.fleets import demo_plan
 
@@ -42,18 +42,20 @@ def test_honest_updates_pass_and_thousandfold_ones_do_not(examples, size):
     assert "claims" in bounds.objection(Measure(1000 * examples, size, 0, size), SCALE)
 
 
-@given(st.integers(1, 9), st.integers(1, 2000), st.floats(0, 30))
-def test_no_single_device_can_widen_the_bounds(honest, examples, size):
+@given(st.integers(0, 9), st.integers(1, 2000), st.floats(0, 3000), st.booleans())
+def test_no_single_device_can_widen_the_bounds(honest, examples, size, committed):
+    seen = dict.fromkeys(range(honest), Measure(20, 1.0, 0, 1.0)) | {"odd": Measure(examples, size, 0, size)}
     scale = SCALE
     for _ in range(20):
-        seen = [Measure(20, 1.0, 0, 1.0)] * honest + [Measure(examples, size, 0, size)]
-        scale = bounds.adjusted(scale, seen, planned=SCALE, committed=True)
+        scale = bounds.adjusted(scale, Witnesses(10, seen), planned=SCALE, committed=committed)
     assert bounds.most_examples(scale) == bounds.most_examples(SCALE)
     assert scale.update_size <= SCALE.update_size
 
 
-def test_a_fleet_far_larger_than_the_plans_sample_soon_gets_in():
-    scale, honest, attempts = SCALE, [Measure(100_000, 5.0, 0, 5.0)] * 3, 0
-    while bounds.objection(honest[0], scale):
-        scale, attempts = bounds.adjusted(scale, honest, planned=SCALE, committed=False), attempts + 1
+@pytest.mark.parametrize("devices", [1, 3])
+def test_a_fleet_far_larger_than_the_plans_sample_soon_gets_in(devices):
+    scale, honest, attempts = SCALE, Measure(100_000, 5.0, 0, 5.0), 0
+    while bounds.objection(honest, scale):
+        witnesses = Witnesses(devices, dict.fromkeys(range(devices), honest))
+        scale, attempts = bounds.adjusted(scale, witnesses, planned=SCALE, committed=False), attempts + 1
         assert attempts <= 5

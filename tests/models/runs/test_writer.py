@@ -88,3 +88,9 @@ def test_a_later_releases_run_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"format": 2}')
     with pytest.raises(PocketfedError, match="upgrade pocketfed"):
         train(tmp_path, 3)
+
+
+def test_a_fleet_that_has_shrunk_can_be_resumed_with_fewer_devices(tmp_path):
+    train(tmp_path)
+    with open_run(tmp_path, PLAN.amended(min_devices=2), RECORD, min_devices=2) as run:
+        assert (run.plan.manifest.settings.fleet.min_devices, run.checkpoint.rounds_done) == (2, 2)
