@@ -6,12 +6,12 @@ Every other setting is the default. The noise is secret, so no two runs give the
 """
 
 import argparse
-import logging
 import sys
 import tempfile
 from pathlib import Path
 
 import pocketfed
+from pocketfed.cli.progress import showing_notices
 
 sys.path.append(str(Path(__file__).parent / "fleet"))
 from harness import mnist
@@ -26,11 +26,9 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="a folder that holds mnist/")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
-    logging.getLogger("pocketfed").setLevel(logging.INFO)
-    logging.getLogger("pocketfed").addHandler(logging.StreamHandler(sys.stdout))
     experiment = mnist(arguments.data, data__clients=1000, training__evaluate_every=100)
     for changes in CASES:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, showing_notices():
             last = pocketfed.simulate(
                 experiment.changed(changes), folder, threads=arguments.threads
             ).metrics()[-1]

@@ -122,7 +122,11 @@ class _Simulator:
         for _, update, _ in self._clients.train(present, number=number, cohort=quota.goal):
             aggregation.add(mechanism.contribution(update.delta))
         weights, *slots, _, _, noisy_mean = map(np.asarray, aggregation.finish())
-        return _Stepped(weights, self._optimizer(slots), limits.after_release(mechanism, noisy_mean, number))
+        return _Stepped(
+            weights,
+            self._optimizer(slots),
+            limits.after_release(mechanism, noisy_mean, before.weights, number),
+        )
 
     def _draw(self, number: int, cost: RoundCost) -> tuple[list[str], list[str], Quota]:
         """The cohort of a new attempt, those of it who do not drop out, and its quota."""

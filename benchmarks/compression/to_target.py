@@ -22,7 +22,7 @@ MOMENTUM = {"server.optimizer": "momentum", "server.momentum": 0.5}
 # The target, the most rounds, the rates tried for plain FedAvg, and the rate that goes with momentum.
 CASES = {
     "2nn-iid": (0.97, 100, (0.147, 0.215, 0.316, 0.464), 0.215),
-    "2nn-shards": (0.97, 400, (0.1, 0.147, 0.215), 0.1),
+    "2nn-shards": (0.97, 400, (0.1, 0.147, 0.215, 0.316), 0.1),
     "cnn-iid": (0.99, 90, (0.1, 0.215), None),
 }
 

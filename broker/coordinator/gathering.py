@@ -138,7 +138,8 @@ class Gathering:
 
     def _release(self, mechanism: Mechanism, total: NDArray[np.float64]) -> Script[Gathered]:
         noisy = yield Work(lambda: ((total + mechanism.noise()) / mechanism.denominator).astype(np.float32))
-        return Gathered(self._limits.after_release(mechanism, noisy, self._number), noisy[:-1])
+        weights = self._dispatcher.downlink.model.weights
+        return Gathered(self._limits.after_release(mechanism, noisy, weights, self._number), noisy[:-1])
 
 
 def _require(devices: int, threshold: int, did: str) -> None:

@@ -18,6 +18,8 @@ from pocketfed.models.privacy.accounting import epsilon_after
 from pocketfed.models.rounds.bounds import norm
 
 FIRST_CLIP = 0.1  # It may not depend on the data, so it starts low and moves fast.
+BEARABLE = 1.0
+_SMALL_WEIGHT = 0.01  # So that a model that starts from zeros can get going.
 _HOPELESS = 3.0
 
 log = logging.getLogger("pocketfed")
@@ -29,6 +31,7 @@ class Mechanism:
     def __init__(self, manifest: Manifest, clip: float | None) -> None:
         assert manifest.budget is not None
         self._budget, fixed = manifest.budget, manifest.settings.privacy.clip
+        self._server = manifest.settings.server
         self.clip = fixed or clip or FIRST_CLIP
         self.size, self.denominator = manifest.model.size + 1, self._budget.expected_cohort
         # Loud enough to be heard through the noise; at its loudest, it costs 12% more noise.
@@ -54,12 +57,25 @@ class Mechanism:
         pairs: NDArray[np.float64] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
         return pairs[: self.size]
 
-    def next_clip(self, noisy_mean: Vector, round_number: int) -> float:
-        """A step towards the median of the updates' norms."""
+    def next_clip(self, noisy_mean: Vector, weights: Vector, round_number: int) -> float:
+        """A step towards the median of the updates' norms, as far as the model can bear the noise."""
         if not self._vote:
             return self.clip
         balance = min(1.0, max(-1.0, float(noisy_mean[-1]) / self._vote))
-        return min(1e6, max(1e-9, self.clip * math.exp(-max(0.1, round_number**-0.5) * balance)))
+        wanted = self.clip * math.exp(-max(0.1, round_number**-0.5) * balance)
+        return max(1e-9, min(wanted, self._bearable_clip(weights), 1e6))
+
+    def _bearable_clip(self, weights: Vector) -> float:
+        """Noise harms the model, which lengthens the updates, which raises the bound and so the noise.
+
+        That spiral is cut where a whole run's noise would be as large as the weights themselves.
+        """
+        server = self._server
+        if server.optimizer in ("adam", "yogi"):  # Their steps do not grow with the noise.
+            return math.inf
+        gain = (server.learning_rate or 1.0) / (1 - server.momentum * (server.optimizer == "momentum"))
+        noise_per_clip = gain * self.deviation / self.clip / self.denominator * math.sqrt(self._budget.rounds)
+        return BEARABLE * max(_SMALL_WEIGHT, norm(weights) / math.sqrt(len(weights))) / noise_per_clip
 
 
 def poisson_sample(eligible: Collection[str], probability: float) -> list[str]:

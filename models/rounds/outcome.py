@@ -17,8 +17,10 @@ class Limits:
     clip: Positive | None = None
     secure: Positive | None = None
 
-    def after_release(self, mechanism: Mechanism, noisy_mean: Vector, round_number: int) -> "Limits":
-        return dataclasses.replace(self, clip=mechanism.next_clip(noisy_mean, round_number))
+    def after_release(
+        self, mechanism: Mechanism, noisy_mean: Vector, weights: Vector, round_number: int
+    ) -> "Limits":
+        return dataclasses.replace(self, clip=mechanism.next_clip(noisy_mean, weights, round_number))
 
 
 @dataclass(frozen=True, kw_only=True)

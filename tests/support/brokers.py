@@ -31,6 +31,7 @@ class Mosquitto:
     def open_to_all(cls, folder, *settings):
         port, config = free_port(), folder / "open.conf"
         lines = [f"listener {port} 127.0.0.1", "allow_anonymous true", "set_tcp_nodelay true", *settings]
+        lines += ["user root"] * (os.getuid() == 0)  # In a user namespace, there is no one else to become.
         config.write_text("\n".join(lines) + "\n")
         return cls(config, port)
 

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from pocketfed import PocketfedError
-from pocketfed.models.privacy.mechanism import Mechanism, announce, poisson_sample, spent
+from pocketfed.models.privacy.mechanism import BEARABLE, Mechanism, announce, poisson_sample, spent
 from tests.support.specs import manifest_of, private_plan
 
 
@@ -79,8 +79,16 @@ def test_the_bound_finds_the_median_norm_within_thirty_rounds(median):
     for number in range(1, 31):
         mechanism = Mechanism(MANIFEST, clip)
         total = sum(mechanism.contribution(np.full(50, norm / 50**0.5, np.float32)) for norm in norms)
-        clip = mechanism.next_clip((total + mechanism.noise()) / 100, number)
+        clip = mechanism.next_clip((total + mechanism.noise()) / 100, np.full(50, 100.0), number)
     assert clip == pytest.approx(median, rel=0.3)
+
+
+def test_the_bound_stops_where_the_runs_noise_would_drown_the_weights():
+    clip, weights = None, np.full(50, 0.05)
+    for number in range(1, 101):
+        mechanism = Mechanism(MANIFEST, clip)
+        clip = mechanism.next_clip(mechanism.contribution(np.full(50, 1e6, np.float32)), weights, number)
+    assert mechanism.deviation / mechanism.denominator * 100**0.5 == pytest.approx(BEARABLE * 0.05)
 
 
 def test_sampling_is_poisson():
