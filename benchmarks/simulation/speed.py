@@ -22,7 +22,7 @@ from work import MODELS, times_evaluation
 from pocketfed.cli.progress import print_table
 
 HERE = Path(__file__).parent
-LOSS_TOLERANCE = 0.02
+LOSS_TOLERANCE = 0.05  # Hundreds of steps amplify rounding: even pfl's two ways differ.
 
 
 def run_together(command: list, environments: list[dict[str, str]]) -> float:
