@@ -17,12 +17,13 @@ _SPARSE_BELOW = 0.3  # Of mean magnitude. Huffman codes spend a bit on each zero
 
 
 def encode_integers(integers: Array) -> tuple[int, bytes] | None:
-    """The coding and the bytes of an int32 array, or None if its numbers are too large to be worth it."""
+    """The coding and the bytes of signed integers, or None if its numbers are too large to be worth it."""
     magnitude = int(np.abs(integers).sum(dtype=np.int64))
     if 2 * magnitude > _MORE * len(integers):
         return None
     if magnitude > _SPARSE_BELOW * len(integers):
-        return DENSE, _squeeze((integers << 1) ^ (integers >> 31), zlib.Z_RLE)
+        folded = (integers << 1) ^ (integers >> 8 * integers.itemsize - 1)
+        return DENSE, _squeeze(folded.view(f"u{integers.itemsize}"), zlib.Z_RLE)
     places = np.flatnonzero(integers != 0)
     found = integers[places]
     # A magnitude of m is m hits on one place, so the gaps between hits say where and how much.
@@ -36,7 +37,7 @@ def decode_integers(coding: int, payload: memoryview, count: int) -> Array:
     if coding == DENSE:
         if len(naturals) != count or rest:
             raise PocketfedError(f"malformed: it does not code exactly {count:,} values")
-        signed: Array = (naturals >> 1) ^ -(naturals & 1)
+        signed: Array = ((naturals >> 1) ^ -(naturals & 1)).view(f"i{naturals.itemsize}")
         return signed
     hits = np.cumsum(naturals, dtype=np.int64)
     if len(hits) and hits[-1] >= count:
@@ -74,7 +75,7 @@ def _expand(payload: memoryview, *, limit: int) -> tuple[Array, memoryview]:
         raise PocketfedError("malformed: its DEFLATE stream does not end where it should")
     carries = np.flatnonzero(symbols == _MORE)
     if len(carries) == 0:
-        return symbols.astype(np.int32), payload[end:]
+        return symbols, payload[end:]
     naturals = np.delete(symbols, carries).astype(np.int32)
     owners, times = np.unique(carries - np.arange(len(carries)), return_counts=True)
     if times.max() >= 2**31 // _MORE - 1:

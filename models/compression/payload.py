@@ -14,6 +14,7 @@ EXACT = 0.0  # The step of a tensor that travels as float32.
 
 _HEADER = struct.Struct("<II")  # coding, number of values
 _FLOAT32 = 0
+_BLOCK = 2**16  # Values that stay in the cache through all the passes over them.
 
 
 def exact_size(values: int) -> int:
@@ -33,14 +34,16 @@ def encode_rounded(
     base: Vector | None = None,
 ) -> bytes | None:
     """`rounding` makes whole numbers of value / step. None if float32 would be no larger."""
-    integers = np.empty(sum(place.stop - place.start for place, _, _ in _stepped(spec, steps)), np.int32)
-    for place, span, step in _stepped(spec, steps):
+    blocks = [np.empty(0, np.int8)]
+    for place, _, step in _stepped(spec, steps):
         multiples = rounding(vector[place] / step)
         if base is not None:
             multiples -= np.rint(base[place] / step)
-        if not max(multiples.max(initial=0), -multiples.min(initial=0)) < 2**23:  # Past that, float32 rounds.
+        largest = max(multiples.max(initial=0), -multiples.min(initial=0))
+        if not largest < 2**23:  # Past that, float32 rounds.
             return None
-        integers[span] = multiples
+        blocks.append(multiples.astype(np.min_scalar_type(-1 - int(largest))))  # Narrow ones are quicker.
+    integers = np.concatenate(blocks)
     if (coded := encode_integers(integers)) is None:
         return None
     exact = [vector[place].astype("<f4").data for place in _exact(spec, steps)]
@@ -92,10 +95,11 @@ def tensor_sizes(spec: ModelSpec) -> Array:
 
 
 def _stepped(spec: ModelSpec, steps: Vector) -> Iterator[tuple[slice, slice, np.float32]]:
-    """Each rounded tensor's place in the vector, its place among the integers, and its step."""
+    """The rounded tensors in blocks: each one's place in the vector and among the integers, and its step."""
     start = 0
-    for place, step in zip(spec.layout().values(), steps, strict=True):
-        if step != EXACT:
+    for tensor, step in zip(spec.layout().values(), steps, strict=True):
+        for first in range(tensor.start, tensor.stop, _BLOCK) if step != EXACT else ():
+            place = slice(first, min(first + _BLOCK, tensor.stop))
             yield place, slice(start, start := start + place.stop - place.start), step
 
 
