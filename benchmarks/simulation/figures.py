@@ -19,6 +19,7 @@ from pocketfed.pages.palette import COLOURS
 from pocketfed.tff_pipeline.sweeps.curves import best_so_far
 
 EPOCHS = (1, 5, 20, 100)
+PARTITIONS = {"iid": "IID", "non-iid": "Shards"}
 
 
 def panels(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
@@ -37,12 +38,15 @@ def as_percent(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def table_figure(runs: Path, table: str, only: list[str], label: str) -> Figure:
-    figure, row = panels(["IID: best accuracy so far", "Shards: best accuracy so far"])
-    for axes, partition in zip(row, ("iid", "non-iid"), strict=True):
-        cells = paper(table, runs / "paper", only=[f"{each},{partition}" for each in only], action="show")
+def table_figure(runs: Path, table: str, only: list[str], label: str, partitions: list[str]) -> Figure:
+    figure, row = panels([f"{PARTITIONS[partition]}: best accuracy so far" for partition in partitions])
+    for axes, partition in zip(row, partitions, strict=True):
+        chosen = [f"{each},{partition}" for each in only]
+        # A wide grid takes in whichever rates were run.
+        cells = paper(table, runs / "paper", only=chosen, rates=11, action="show")
         for cell, colour in zip(cells, COLOURS, strict=False):
             if curve := best_so_far(standing.curve for standing in cell.result.standings):
+                curve = curve[: cell.result.last_round]
                 axes.plot(*zip(*curve, strict=True), color=colour, label=label.format(**cell.entry.keys))
                 axes.plot(cell.reported[0.97], 0.97, "x", color=colour)
         axes.axhline(0.97, color="#566173", linewidth=0.8, dashes=(4, 4))
@@ -50,7 +54,7 @@ def table_figure(runs: Path, table: str, only: list[str], label: str) -> Figure:
         axes.xaxis.set_major_formatter(ScalarFormatter())
         as_percent(axes)
     row[0].plot([], [], "x", color="#566173", label="the paper's rounds")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -67,6 +71,7 @@ def drift_figure(runs: Path) -> Figure:
                 axes.plot(range(1, len(values) + 1), values, label=name, **style)
     as_percent(row[0])
     as_percent(row[2])
+    row[0].set_ylim(0.6, 0.95)
     row[1].set_ylim(bottom=0)
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
@@ -79,7 +84,8 @@ def curves_figure(runs: Path) -> Figure:
             points = [(each.round, each.test_accuracy) for each in run.metrics() if each.test_accuracy]
             axes.plot(*zip(*points, strict=True), "--" if is_fedsgd else "-", color=colour, label=label)
         as_percent(axes)
-        axes.legend(frameon=False, fontsize=8)
+        axes.set_ylim(bottom=0)
+        axes.legend(loc="lower center", ncols=2, frameon=False, fontsize=8)
     return figure
 
 
@@ -107,9 +113,15 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     runs, out = arguments.runs, arguments.out
-    save(table_figure(runs, "2nn", ["E=1", "E=10,B=10"], "E={E}, B={B}"), out / "paper-2nn.png")
+    save(
+        table_figure(runs, "2nn", ["E=1", "E=10,B=10"], "E={E}, B={B}", list(PARTITIONS)),
+        out / "paper-2nn.png",
+    )
     shares = [f"B=10,C={share}" for share in (0, 0.1, 0.2, 1)]
-    save(table_figure(runs, "2nn-clients", shares, "C={C}"), out / "paper-clients.png")
+    save(
+        table_figure(runs, "2nn-clients", ["C=0,B=full", *shares], "C={C}, B={B}", ["iid"]),
+        out / "paper-clients.png",
+    )
     save(drift_figure(runs), out / "paper-drift.png")
     save(curves_figure(runs), out / "paper-curves.png")
 
