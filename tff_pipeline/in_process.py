@@ -156,8 +156,10 @@ class _Direct(tff.framework.SyncContext):
         return unflatten(iter(self._run(argument)), computation.type_signature.result)
 
 
-# TFF's default context fails noisily if it is still there when Python tears its modules down.
-atexit.register(tff.framework.set_default_context, _Direct(lambda _: []))
+@functools.cache
+def retire_default_context_at_exit() -> None:
+    """TFF's default context fails noisily if it is still there when Python tears its modules down."""
+    atexit.register(tff.framework.set_default_context, _Direct(lambda _: []))
 
 
 def _fused(function: Callable[..., Any], *signature: list[tf.TensorSpec]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from pocketfed.models.experiment.file import Experiment
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.training.learner import Learner, build_learner
 from pocketfed.tff_pipeline.fedavg import FedAvg
+from pocketfed.tff_pipeline.in_process import retire_default_context_at_exit
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Setup:
 
 
 def set_up(experiment: Experiment, federation: Federation) -> Setup:
+    retire_default_context_at_exit()
     settings = experiment.settings
     if settings.fleet.min_devices is None:
         fleet = dataclasses.replace(settings.fleet, min_devices=len(federation.sizes))
