@@ -16,7 +16,7 @@ from pocketfed.cli.progress import showing_notices
 sys.path.append(str(Path(__file__).parent / "fleet"))
 from harness import mnist
 
-CASES = [*({"privacy.epsilon": epsilon} for epsilon in (8, 8, 8, 4, 2, 1, 0.5)), {}]
+CASES = [*({"privacy.epsilon": epsilon} for epsilon in (8, 8, 8, 4, 2, 1, 0.5, 0.2, 0.1)), {}]
 CASES.append({"privacy.epsilon": 8, "privacy.secure_aggregation": True})
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ SAFE_STEP = 0.75
 # Under `max`, the energy of the rounding noise in the cohort's mean, over the energy of one update.
 MAX_NOISE = 0.7
 _PLAIN_COHORT = 10  # Beyond it, further clients go half to saving bytes and half to a better mean.
+_PLAIN_GAIN = 2.0
 _SMALLEST_STEP = 1e-30
 
 
@@ -29,9 +30,9 @@ def noise_allowance(manifest: Manifest, *, examples: int, cohort: int) -> float:
     if manifest.settings.compression.level != "max":
         return 0.0
     peers = min(cohort, 1 + (cohort - 1) * manifest.scale.typical_client / examples)
-    return (
-        MAX_NOISE * min(peers, math.sqrt(_PLAIN_COHORT * peers)) * (1 - 1 / peers) / (1 - 1 / _PLAIN_COHORT)
-    )
+    averaged_away = min(peers, math.sqrt(_PLAIN_COHORT * peers)) * (1 - 1 / peers) / (1 - 1 / _PLAIN_COHORT)
+    # A server that amplifies the mean amplifies its noise, which then feeds on itself.
+    return MAX_NOISE * averaged_away * min(1.0, _PLAIN_GAIN / (manifest.settings.server.gain or 1.0))
 
 
 def encode_update(

@@ -55,6 +55,13 @@ class ServerSettings:
     learning_rate: Positive | None = None
     momentum: BelowOne = 0.9
 
+    @property
+    def gain(self) -> float | None:
+        """How far a mean update moves the weights in the end. None if steps do not grow with it."""
+        if self.optimizer in ("adam", "yogi"):
+            return None
+        return (self.learning_rate or 1.0) / (1 - self.momentum * (self.optimizer == "momentum"))
+
 
 @dataclass(frozen=True, kw_only=True)
 class FleetSettings:

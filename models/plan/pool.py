@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16
-_EVALUATION_SLICE = 1280  # Fixed, so that a score does not depend on the number of cores.
+_SCORING_BLOCK = 100  # Rows. The `evaluate` signature takes a divisor of it, so none is wasted.
 
 
 def usable_cores() -> int:
@@ -66,10 +66,12 @@ class RuntimePool:
         return self.evaluate_each(weights, [examples])[0]
 
     def evaluate_each(self, weights: Vector, sets: Sequence[Examples]) -> list[Score]:
+        # About ten pieces however many cores there are, so that a score does not depend on the machine.
+        rows = _SCORING_BLOCK * min(10, 1 + (sum(map(len, sets)) - 1) // (10 * _SCORING_BLOCK))
         pieces = [
-            (at, examples.take(slice(start, start + _EVALUATION_SLICE)))
+            (at, examples.take(slice(start, start + rows)))
             for at, examples in enumerate(sets)
-            for start in range(0, len(examples), _EVALUATION_SLICE)
+            for start in range(0, len(examples), rows)
         ]
         scores: list[list[Score]] = [[] for _ in sets]
         for at, score in self.map(

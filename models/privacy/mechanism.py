@@ -20,7 +20,7 @@ from pocketfed.models.rounds.bounds import norm
 FIRST_CLIP = 0.1  # It may not depend on the data, so it starts low and moves fast.
 BEARABLE = 1.0
 _SMALL_WEIGHT = 0.01  # So that a model that starts from zeros can get going.
-_HOPELESS = 3.0
+_HOPELESS = 5.0
 
 log = logging.getLogger("pocketfed")
 
@@ -31,7 +31,7 @@ class Mechanism:
     def __init__(self, manifest: Manifest, clip: float | None) -> None:
         assert manifest.budget is not None
         self._budget, fixed = manifest.budget, manifest.settings.privacy.clip
-        self._server = manifest.settings.server
+        self._gain = manifest.settings.server.gain
         self.clip = fixed or clip or FIRST_CLIP
         self.size, self.denominator = manifest.model.size + 1, self._budget.expected_cohort
         # Loud enough to be heard through the noise; at its loudest, it costs 12% more noise.
@@ -70,10 +70,8 @@ class Mechanism:
 
         That spiral is cut where a whole run's noise would be as large as the weights themselves.
         """
-        server = self._server
-        if server.optimizer in ("adam", "yogi"):  # Their steps do not grow with the noise.
+        if (gain := self._gain) is None:
             return math.inf
-        gain = (server.learning_rate or 1.0) / (1 - server.momentum * (server.optimizer == "momentum"))
         noise_per_clip = gain * self.deviation / self.clip / self.denominator * math.sqrt(self._budget.rounds)
         return BEARABLE * max(_SMALL_WEIGHT, norm(weights) / math.sqrt(len(weights))) / noise_per_clip
 
@@ -104,7 +102,7 @@ def announce(manifest: Manifest) -> None:
         log.warning(f"privacy: the budget is spent with round {budget.rounds:,}, so training stops there")
     if overall > _HOPELESS:
         log.warning(
-            f"privacy: above {_HOPELESS:g} times over the run, little will be learned. "
+            f"privacy: above {_HOPELESS:g} times over the run, noise drowns the signal. "
             "It takes more devices, a smaller model or a larger epsilon."
         )
 

@@ -165,3 +165,12 @@ def test_privacy_that_cannot_work_is_refused_before_anything_is_written(tmp_path
     with pytest.raises(pocketfed.PocketfedError, match=cause):
         pocketfed.simulate(unequal_experiment(tmp_path, **changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_max_does_not_diverge_on_shards_under_heavy_server_momentum(shared_data, tmp_path):
+    data = {"name": "mnist", "dir": str(shared_data / "mnist"), "partition": "shards"}
+    training = {"rounds": 100, "evaluate_every": 100}
+    experiment = demo_experiment(server__optimizer="momentum", compression__level="max").changed(
+        {"data": data, "training": training}
+    )
+    assert pocketfed.simulate(experiment, tmp_path / "run").metrics()[-1].test_accuracy > 0.88

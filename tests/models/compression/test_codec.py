@@ -152,3 +152,13 @@ def test_a_payload_that_would_expand_is_refused_before_memory_is_spent(coding):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200_000
+
+
+def test_max_adds_less_noise_for_a_server_that_amplifies_it():
+    amplified = manifest_of(
+        3000, 40, 1500, statistics=8, compression__level="max", server__optimizer="momentum"
+    )
+    plain, careful = (
+        ((decode_vector(encoded(UPDATE, m), SPEC) - UPDATE) ** 2).sum() for m in (LEVELS["max"], amplified)
+    )
+    assert careful < plain / 3

@@ -102,7 +102,7 @@ def test_a_hopeless_setting_is_plain_before_training(caplog, devices, is_hopeles
     with caplog.at_level(logging.INFO, "pocketfed"):
         announce(private(199_210, fleet__min_devices=devices))
     assert "times the strongest signal in a round" in caplog.text
-    assert ("little will be learned" in caplog.text) == is_hopeless
+    assert ("noise drowns the signal" in caplog.text) == is_hopeless
 
 
 @pytest.mark.parametrize(
