@@ -60,7 +60,8 @@ def char_lstm() -> keras.Model:
     return keras.Sequential(
         [
             keras.Input((LINE_LENGTH,), dtype="int32"),
-            layers.Embedding(CHARACTERS, 8, name="embedding"),
+            # From Keras's default of ±0.05, SGD takes many rounds to get past guessing spaces.
+            layers.Embedding(CHARACTERS, 8, keras.initializers.RandomNormal(stddev=1.0), name="embedding"),
             layers.LSTM(256, return_sequences=True, name="lstm_1"),
             layers.LSTM(256, return_sequences=True, name="lstm_2"),
             layers.Dense(CHARACTERS, name="logits"),

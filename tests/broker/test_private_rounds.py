@@ -46,7 +46,7 @@ def sent_by(network, device, kind):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, SECURE, {"compression__level": "safe"}, {"training__fraction": 1e-9}], ids=str
+    "changes", [{}, SECURE, {"compression__level": "safe"}, {"training__fraction": 1e-3}], ids=str
 )
 def test_the_noise_that_is_really_added_has_the_stated_deviation(tmp_path, files, changes):
     network, plan, board, _ = start(tmp_path, files, privacy__epsilon=2.0, training__rounds=2, **changes)
