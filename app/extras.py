@@ -7,12 +7,11 @@ from typing import Literal
 
 from pocketfed.models.errors import missing_install
 
-Extra = Literal["server", "workstation", "images", "cluster"]
+Extra = Literal["server", "workstation", "cluster"]
 
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "server": ("amqtt", "cryptography", "jinja2", "matplotlib"),
     "workstation": ("tensorflow", "tensorflow_federated"),
-    "images": ("PIL",),
     "cluster": ("distributed",),
 }
 _THEN_TFF = " && pip install --no-deps tensorflow-federated==0.87.0  # Linux x86-64, Python 3.11"

@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import hashlib
 import statistics
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import numpy as np
 
@@ -85,8 +85,8 @@ def _without_folders(settings: Settings) -> Settings:
 
 def _code_digest(setup: Setup) -> str | None:
     """Of the syntax tree, so that a run survives new comments and formatting."""
-    file = setup.settings.model.file
-    if file is None:
+    model = setup.settings.model
+    if model.file is None:
         return None
-    path: Path = setup.experiment.folder / (file.rpartition(":")[0] or file)
+    path = setup.experiment.folder / model.source[0]
     return hashlib.sha256(ast.dump(ast.parse(path.read_bytes())).encode()).hexdigest()

@@ -42,11 +42,7 @@ def run_rehearsal(
     test = federation.test(manifest.model)
     with contextlib.ExitStack() as stack:
         greeting = stack.enter_context(watched(out, page))
-        run = stack.enter_context(
-            open_run(
-                out, plan, RunRecord.of("fleet", test, None if manifest.budget else federation.label_mix())
-            )
-        )
+        run = stack.enter_context(open_run(out, plan, RunRecord.of("fleet", test, federation.label_mix())))
         if run.checkpoint.completes(run.plan.manifest):
             observer.begin(run.plan.manifest, run.checkpoint.rounds_done)
             return

@@ -34,8 +34,7 @@ def simulate(
     from pocketfed.tff_pipeline import export, simulator
 
     plan, federation = export.make_plan(setup), setup.federation
-    mix = None if plan.manifest.budget else federation.label_mix()
-    record = RunRecord.of("simulation", federation.test(plan.manifest.model), mix)
+    record = RunRecord.of("simulation", federation.test(plan.manifest.model), federation.label_mix())
     with open_run(Path(out), plan, record) as run:
         simulator.simulate(setup, run, observer, threads=threads)
     return Run(out)

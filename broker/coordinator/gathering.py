@@ -131,9 +131,7 @@ class Gathering:
             )
             _require(len(call.accepted), quota.quorum, f"answered the step {step!r}")
             rejected += len(call.rejected)
-        total = yield Work(functools.partial(_total, collector))
-        if isinstance(total, PocketfedError):
-            raise total
+        total = yield Work(collector.total)
         return coding.totals(total), collector.summed, rejected
 
     def _release(self, mechanism: Mechanism, total: NDArray[np.float64]) -> Script[Gathered]:
@@ -153,10 +151,3 @@ def _relay(collector: "Collector", step: Step, device: str, answer: Answer, cont
     except PocketfedError as fault:
         return str(fault) if content else "it declined; its log has the cause"
     return None
-
-
-def _total(collector: "Collector") -> object:
-    try:
-        return collector.total()
-    except PocketfedError as fault:  # Raised on the worker's thread, it would end the coordinator.
-        return fault

@@ -15,6 +15,7 @@ from pocketfed.broker.protocol.machine import Job, Machine, Publication
 from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Receipt, Status, Want
 from pocketfed.broker.protocol.timing import Reminder, Timing
 from pocketfed.broker.protocol.topics import Topics
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.runs.metrics import RoundCost
 
 
@@ -25,9 +26,15 @@ class Until:
 
 @dataclass(frozen=True)
 class Work:
-    """Runs off the network thread. The script is resumed with the result."""
+    """Runs off the network thread. The script is resumed with the result, or with its PocketfedError."""
 
     run: Callable[[], Any]
+
+    def outcome(self) -> Any:
+        try:
+            return self.run()
+        except PocketfedError as fault:
+            return fault
 
 
 Outcome = TypeVar("Outcome")
@@ -207,12 +214,13 @@ class Switchboard(Machine):
     def _resume(self, result: Any) -> None:
         self._until = None
         try:
-            step = self._script.send(result)
+            is_fault = isinstance(result, PocketfedError)
+            step = self._script.throw(result) if is_fault else self._script.send(result)
         except StopIteration:
             self.is_finished = True
             return
         if isinstance(step, Work):
-            self.jobs.append(Job(step.run, self._on_work_done))
+            self.jobs.append(Job(step.outcome, self._on_work_done))
         elif isinstance(step, Until):
             self._until = step
         else:

@@ -22,6 +22,12 @@ class ModelSettings:
         if (self.name is None) == (self.file is None):
             raise RecordError("[model] needs either name or file, and not both")
 
+    @property
+    def source(self) -> tuple[str, str]:
+        """The path and the function that `file` names."""
+        path, colon, function = (self.file or "").rpartition(":")
+        return (path, function) if colon else (function, "build")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pocketfed.models.data.examples import Array
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.errors import PocketfedError, explained, missing_install
 from pocketfed.models.inputs.folders import has_suffix
 
 if TYPE_CHECKING:
@@ -21,9 +21,7 @@ def read_image(path: Path, shape: tuple[int, ...]) -> Array:
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as fault:
-        raise PocketfedError(
-            'images need Pillow; in pocketfed\'s checkout, run: pip install ".[images]"'
-        ) from fault
+        raise missing_install("reading images with Pillow", "images") from fault
     if not shape:
         raise PocketfedError(f"{path} is an image, but this model takes arrays of another form")
     height, width, colours = shape

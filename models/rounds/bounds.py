@@ -38,9 +38,14 @@ class Measure:
     norm: float
 
 
+def growth(examples: int, training: TrainingSettings) -> float:
+    """SGD's noise, and so an update's norm, grows with steps and shrinks with batch size."""
+    return math.sqrt(training.steps_for(examples) / training.batch_for(examples))
+
+
 def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> Measure:
-    """Norms, divided by how SGD's noise grows with steps and shrinks with batch size, so clients compare."""
-    expected = math.sqrt(training.steps_for(examples) / training.batch_for(examples))
+    """Norms, divided by their expected growth, so that clients of any size compare."""
+    expected = growth(examples, training)
     trainable, others = norm(update[:trainable_size]), norm(update[trainable_size:])
     return Measure(examples, trainable / expected, others / expected, trainable)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.runtime import Score
-from pocketfed.models.rounds.randomness import permutation
+from pocketfed.models.rounds.randomness import sample
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,8 @@ def evaluators(manifest: Manifest, eligible: Collection[str], round_number: int)
     """Who scores this round's model on held-back rows: under privacy nobody, as a score tells on a device."""
     if not manifest.schema.holds_back or manifest.settings.privacy.is_on:
         return []
-    ordered, settings = sorted(eligible), manifest.settings
-    order = permutation(len(ordered), "evaluators", settings.training.seed, round_number)
-    return [ordered[at] for at in order[: settings.fleet.evaluators]]
+    settings = manifest.settings
+    return sample(eligible, settings.fleet.evaluators, "evaluators", settings.training.seed, round_number)
 
 
 def combined(scores: Iterable[Score]) -> Score:

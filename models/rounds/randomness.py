@@ -4,7 +4,7 @@ A stream is SplitMix64, started from the SHA-256 of the words that name it.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,12 @@ def uniforms(count: int, *words: object) -> NDArray[np.float64]:
 def permutation(count: int, *words: object) -> NDArray[np.intp]:
     # SplitMix64 repeats no value within a stream, so every sort gives the same order.
     return np.argsort(draws(count, *words))
+
+
+def sample(names: Collection[str], count: int, *words: object) -> list[str]:
+    """A uniform sample without replacement, in random order, that depends on nothing but its arguments."""
+    ordered = sorted(names)
+    return [ordered[at] for at in permutation(len(ordered), *words)[:count]]
 
 
 def local_epochs(*, seed: int, round_number: int, client: str, examples: int, epochs: int) -> Iterator[Epoch]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.privacy.mechanism import poisson_sample
 from pocketfed.models.privacy.secure.formats import MAX_MEMBERS
-from pocketfed.models.rounds.randomness import permutation
+from pocketfed.models.rounds.randomness import sample
 
 _SLACK = 1e-9  # So that 0.29 * 100 is 29 and 1.1 * 10 is 11.
 
@@ -62,6 +62,4 @@ def _threshold(settings: Settings, members: int) -> int:
 
 
 def invite(eligible: Collection[str], count: int, *, seed: int, round_number: int, attempt: int) -> list[str]:
-    """A uniform sample without replacement, in random order, that depends on nothing but its arguments."""
-    ordered = sorted(eligible)
-    return [ordered[at] for at in permutation(len(ordered), "cohort", seed, round_number, attempt)[:count]]
+    return sample(eligible, count, "cohort", seed, round_number, attempt)

@@ -5,6 +5,7 @@ weights.npz is made again, so a crash at any point loses nothing.
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -104,6 +105,8 @@ def open_run(
 
 
 def _started(path: Path, plan: Plan, record: RunRecord) -> RunWriter:
+    if plan.manifest.budget is not None:  # The budget does not cover it.
+        record = dataclasses.replace(record, label_mix=())
     with explained(f"cannot write to {path}"):
         write_atomically(path / RECORD, to_json(record))
     shutil.rmtree(path / PLAN, ignore_errors=True)  # Left by a start that was cut short.

@@ -25,7 +25,8 @@ _WRAPPINGS = ("Exception encountered when calling layer", "in user code:")
 def build_model(settings: ModelSettings, folder: Path) -> keras.Model:
     if settings.name is not None:
         return NAMED_MODELS[settings.name]()
-    path, function = _locate(settings, folder)
+    file, function = settings.source
+    path = folder / file
     if not path.is_file():
         raise PocketfedError(f"model.file: there is no file {path}")
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
@@ -63,7 +64,7 @@ def reporting_faults(settings: ModelSettings, folder: Path) -> Iterator[None]:
         error = _unwrapped(caught)
         if isinstance(error, PocketfedError) or settings.file is None:
             raise error from None
-        path = str(_locate(settings, folder)[0])
+        path = str(folder / settings.source[0])
         if isinstance(error, SyntaxError) and error.filename == path:
             raise PocketfedError(f"{path}, line {error.lineno}: {error.msg}") from error
         # AutoGraph runs a rewritten copy of a layer's code, and gives the original lines in its message.
@@ -80,11 +81,6 @@ def _unwrapped(error: BaseException) -> BaseException:
     while error.__context__ and str(error).lstrip().startswith(_WRAPPINGS):
         error = error.__context__
     return error
-
-
-def _locate(settings: ModelSettings, folder: Path) -> tuple[Path, str]:
-    file, colon, function = (settings.file or "").rpartition(":")
-    return (folder / file, function) if colon else (folder / function, "build")
 
 
 @contextlib.contextmanager

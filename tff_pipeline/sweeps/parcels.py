@@ -27,7 +27,7 @@ Sources = tuple[tuple[str, Path], ...]  # Each setting that names a file or fold
 def sources_of(experiment: Experiment) -> Sources:
     model, data = experiment.settings.model, experiment.settings.data
     named = {
-        "model.file": model.file and (model.file.rpartition(":")[0] or model.file),
+        "model.file": model.file and model.source[0],
         "data.dir": data.dir,
         "data.path": data.path,
         "data.test_path": data.test_path,

@@ -10,6 +10,7 @@ from pocketfed.models.data.examples import Array, Vector
 from pocketfed.models.plan.local_update import LocalUpdate
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.privacy.secure.formats import Words
+from pocketfed.models.rounds.bounds import growth
 
 # After the values come four counters, each in 16-bit digits, which leaves room for the carries.
 _DIGITS, _COUNTERS = 4, 4
@@ -75,8 +76,8 @@ def first_limit(manifest: Manifest) -> float:
     """A few times the norm of the largest client's weighted update, which no single value of it can reach."""
     scale, training = manifest.scale, manifest.settings.training
     examples = math.ceil(scale.largest_client)
-    growth = math.sqrt(training.steps_for(examples) / training.batch_for(examples))
-    return 4 * examples * (growth * math.hypot(scale.update_size, scale.statistics_size) or 1.0)
+    usual_norm = growth(examples, training) * math.hypot(scale.update_size, scale.statistics_size)
+    return 4 * examples * (usual_norm or 1.0)
 
 
 def next_limit(limit: float, totals: Totals, manifest: Manifest) -> float:
