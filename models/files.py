@@ -17,7 +17,7 @@ import numpy as np
 
 from pocketfed.models.data.examples import Array
 from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.records import Record, plain, read_record
+from pocketfed.models.records import Record, format_needed, plain, read_record
 
 MAX_ARRAY_BYTES = 16 * 2**30
 MAX_JSON_BYTES = 32 * 2**20
@@ -74,7 +74,11 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def to_json(record: Any) -> bytes:
-    return json.dumps(plain(record), indent=1, allow_nan=False).encode() + b"\n"
+    """A record's JSON. Its `format`, if it has one, is raised to what its content needs."""
+    table = plain(record)
+    if "format" in table:
+        table["format"] = max(table["format"], format_needed(record))
+    return json.dumps(table, indent=1, allow_nan=False).encode() + b"\n"
 
 
 def from_json(kind: type[Record], content: bytes, *, newest_format: int) -> Record:

@@ -17,6 +17,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pocketfed.models.errors import PocketfedError
 
 Record = TypeVar("Record")
+Value = TypeVar("Value")
 
 
 class RecordError(PocketfedError):
@@ -50,6 +51,30 @@ Count = Annotated[int, between(1, 10**9)]
 Whole = Annotated[int, between(0, 2**53 - 1)]
 
 
+def since(version: int, default: Value) -> Value:
+    """Declares a field that format `version` added. While it has its default it is not written.
+
+    So a record that uses nothing new is still one that earlier releases read.
+    """
+    return dataclasses.field(default=default, metadata={"since": version})
+
+
+def format_needed(record: Any) -> int:
+    """The earliest format that can hold a record."""
+    if isinstance(record, tuple):
+        return max(map(format_needed, record), default=1)
+    if not dataclasses.is_dataclass(record):
+        return 1
+    return max(
+        (
+            max(field.metadata.get("since", 1), format_needed(value))
+            for field in dataclasses.fields(record)
+            if (value := getattr(record, field.name)) != field.default
+        ),
+        default=1,
+    )
+
+
 def read_record(kind: type[Record], value: object, *, skip_unknown: bool = False) -> Record:
     """Build the dataclass `kind` from plain values, or raise a RecordError that names the key at fault."""
     return typing.cast(Record, _read(kind, value, "", skip_unknown))
@@ -61,7 +86,8 @@ def plain(record: Any, *, skip_defaults: bool = False) -> Any:
         return {
             field.name: plain(value, skip_defaults=skip_defaults)
             for field in dataclasses.fields(record)
-            if (value := getattr(record, field.name)) != field.default or not skip_defaults
+            if (value := getattr(record, field.name)) != field.default
+            or not (skip_defaults or "since" in field.metadata)
         }
     if isinstance(record, tuple):
         return [plain(item, skip_defaults=skip_defaults) for item in record]

@@ -15,7 +15,7 @@ from pocketfed.models.lowering.check import check_model
 from pocketfed.models.lowering.compile import compile_model
 from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest, Origin
+from pocketfed.models.plan.manifest import BlobRef, Manifest, Origin
 from pocketfed.models.plan.runtime import Runtime
 from pocketfed.models.privacy.accounting import calibrate
 from pocketfed.models.rounds.bounds import Scale, measure
@@ -38,7 +38,6 @@ def make_plan(setup: Setup) -> Plan:
         for_epoch(examples, federation.schema, 0) if federation.schema.augments else examples,
     )
     manifest = Manifest(
-        format=PLAN_FORMAT,
         settings=_without_folders(setup.settings),
         model=learner.spec,
         schema=federation.schema,

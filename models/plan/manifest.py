@@ -10,7 +10,7 @@ from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.records import Count, Positive, Whole, matching
 from pocketfed.models.rounds.bounds import Scale
 
-PLAN_FORMAT: Literal[1] = 1
+PLAN_FORMAT = 2  # The newest. A plan is written in the earliest format that can hold it.
 
 Digest = Annotated[str, matching("[0-9a-f]{64}", "a SHA-256 digest in lower-case hexadecimal")]
 
@@ -56,7 +56,7 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format: Literal[1]
+    format: Literal[1, 2] = 1
     settings: Settings
     model: ModelSpec
     schema: Schema

@@ -13,7 +13,7 @@ MAX_GRAPH_BYTES = 2**30
 
 @dataclass(frozen=True, kw_only=True)
 class Offer:
-    format: Literal[1] = PLAN_FORMAT
+    format: Literal[1, 2] = 1
     manifest: Manifest
     graph: BlobRef
 
