@@ -34,16 +34,22 @@ class Keeper:
                 timer.start()
             self._waiting = kept, weights, plan
 
-    def flush(self) -> None:
-        with self._writing, explained(f"cannot keep the model in {self._state.folder}"):
-            waiting, self._waiting = self._waiting, None
-            if waiting is not None:
-                self._state.keep_model(*waiting)
+    def keep_finished(self, kept: KeptModel, weights: Vector, plan: dict[BlobRef, bytes]) -> None:
+        with self._writing:
+            self._waiting = None
+            self._write(kept, weights, plan, finished=True)
 
     def flush_or_warn(self) -> None:
         try:
-            self.flush()
+            with self._writing:
+                waiting, self._waiting = self._waiting, None
+                if waiting is not None:
+                    self._write(*waiting, finished=False)
         except PocketfedError as fault:
             if not self._has_failed:
                 log.warning("%s", fault)
             self._has_failed = True
+
+    def _write(self, kept: KeptModel, weights: Vector, plan: dict[BlobRef, bytes], *, finished: bool) -> None:
+        with explained(f"cannot keep the model in {self._state.folder}"):
+            self._state.keep_model(kept, weights, plan, finished=finished)

@@ -57,7 +57,8 @@ class PlanCache:
     def kept_model(self, plan: LoadedPlan) -> Model | None:
         """The model from before a restart, which may spare most of a download."""
         with contextlib.suppress(PocketfedError):
-            if (found := self._state.model()) is not None and len(found[1]) == plan.manifest.model.size:
+            found = self._state.model(finished=False) or self._state.model(finished=True)
+            if found is not None and len(found[1]) == plan.manifest.model.size:
                 return self.shared(Model.of(found[1]))
         return None
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from pocketfed.broker.protocol.messages import Answer, Problem, Task
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.edge_client.assignment import Assignment, DeviceError, Result
@@ -87,9 +89,8 @@ class LocalWorker:
             return None
         if self._keeper is not None:
             kept = KeptModel(plan=self._plan.ref, round=task.round - (task.kind == "train"))
-            self._keeper.keep(kept, self._model.weights, self._plan.blobs)
-            if task.kind == "finish":
-                self._keeper.flush()
+            keep = self._keeper.keep_finished if task.kind == "finish" else self._keeper.keep
+            keep(kept, self._model.weights, self._plan.blobs)
         return self._model
 
     def _train(self, assignment: Assignment, model: Model) -> Result:
@@ -104,6 +105,13 @@ class LocalWorker:
             round_number=task.round,
             on_progress=assignment.report,
         )
+        if manifest.settings.privacy.is_on and not np.isfinite(update.delta).all():
+            # Under privacy the coordinator sends no rejection, so only the device can say so.
+            log.warning(
+                "round %d: the update is not finite (NaN or infinity) and counts as nothing; "
+                "check this device's data and the plan's learning rate",
+                task.round,
+            )
         if manifest.settings.privacy.secure_aggregation:
             return Result.carrying(self._sums.begin(update, task, self._plan, model))
         payload = encode_update(

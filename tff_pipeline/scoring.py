@@ -10,6 +10,7 @@ from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.pool import RuntimePool
 from pocketfed.models.plan.runtime import Runtime, Score
 from pocketfed.models.rounds.evaluation import Evaluation, combined
+from pocketfed.models.rounds.outcome import Limits
 
 
 class Scorer:
@@ -27,7 +28,9 @@ class Scorer:
                 self._mix = counts / counts.sum(axis=1, keepdims=True)
                 self._test = [test.take(test.y == label) for label in classes]
 
-    def evaluate(self, weights: Vector, as_received: Vector, clients: list[str]) -> Evaluation:
+    def evaluate(
+        self, weights: Vector, as_received: Vector, clients: list[str], limits: Limits
+    ) -> Evaluation:
         """The server scores its exact `weights`, and `clients` the model as it reaches them."""
 
         def score(runtime: Runtime, client: str) -> Score | None:
@@ -35,9 +38,9 @@ class Scorer:
             return runtime.evaluate(as_received, held_back) if held_back else None
 
         parts = self._pool.evaluate_each(weights, self._test)
-        evaluation = Evaluation.of(
-            combined(parts) if parts else None, list(filter(None, self._pool.map(score, clients)))
-        )
+        scores = {c: found for c, found in zip(clients, self._pool.map(score, clients), strict=True) if found}
+        on_server = combined(parts) if parts else None
+        evaluation = Evaluation.of(self._manifest, limits, on_server, scores, asked=len(clients))
         if self._mix is None:
             return evaluation
         estimates = np.einsum("kc,c", self._mix, [part.accuracy or 0.0 for part in parts])

@@ -15,8 +15,8 @@ from pocketfed.models.rounds.evaluation import Evaluation, evaluators
 from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.randomness import uniforms
 from pocketfed.models.rounds.selection import Quota, choose
-from pocketfed.models.rounds.tally import Persistence, Tally
-from pocketfed.models.runs.checkpoint import Checkpoint, Progress, require_finite
+from pocketfed.models.rounds.tally import EmptySums, Persistence, Tally
+from pocketfed.models.runs.checkpoint import Checkpoint, require_finite
 from pocketfed.models.runs.metrics import RoundCost, summarise
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import RunWriter
@@ -70,6 +70,7 @@ class _Simulator:
         self._slots = fedavg.initial_optimizer
         self._clients = Clients(setup.federation, run.plan, pool)
         self._scorer = Scorer(setup.federation, self._manifest, pool)
+        self._empty_sums = EmptySums()
 
     def round(self, before: Checkpoint) -> Checkpoint:
         number, cost = before.rounds_done + 1, RoundCost(time.monotonic())
@@ -78,20 +79,26 @@ class _Simulator:
         self._clients.publish(before.weights)
         stepped = self._plain(before, cost) if self._manifest.budget is None else self._private(before, cost)
         require_finite(stepped.weights, number)
-        evaluation = self._evaluate(stepped.weights, number, cost)
+        evaluation = self._evaluate(stepped.weights, stepped.limits, number, cost)
         metrics = summarise(
             self._manifest, number, stepped.attendance, evaluation, cost, now=time.monotonic()
         )
-        after = Checkpoint(
-            stepped.weights, stepped.optimizer, Progress.of(stepped.limits, len(self._names), metrics)
+        after = before.after(
+            stepped.weights,
+            stepped.optimizer,
+            stepped.limits,
+            metrics,
+            evaluation,
+            population=len(self._names),
         )
         if not after.completes(self._manifest):
             return after
-        self._clients.dismiss(farewell := RoundCost(0.0), after.weights)
+        self._clients.dismiss(farewell := RoundCost(0.0), after.best_weights)
         return after.charged(farewell)
 
     def _plain(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
-        number, limits, persistence = before.rounds_done + 1, before.progress.limits, Persistence()
+        number, limits = before.rounds_done + 1, before.progress.limits
+        persistence = Persistence(is_local=True, fleet=len(self._names))
         witnesses = Witnesses(len(self._names))
         while True:
             cohort, waiting, quota = self._draw(number, cost)
@@ -103,14 +110,15 @@ class _Simulator:
                 for client, update, uploads[client] in self._clients.train(
                     reporting, number=number, cohort=quota.goal
                 ):
-                    if tally.admit(client, update.delta, examples=update.examples, loss=update.loss):
-                        aggregation.add(update.delta, update.loss, update.examples)
+                    delta = tally.admit(client, update.delta, examples=update.examples, loss=update.loss)
+                    if delta is not None:
+                        aggregation.add(delta, update.loss, tally.weights[client])
             self._clients.charge_training(cost, uploads)
-            limits = dataclasses.replace(limits, scale=tally.next_scale(witnesses))
-            if tally.has_quorum:
+            limits, shortfall = tally.close(limits, witnesses)
+            if shortfall is None:
                 weights, *slots, _, mean, loss = map(np.asarray, aggregation.finish())
                 return _Stepped(weights, self._optimizer(slots), limits, tally.attendance(mean, float(loss)))
-            persistence.note_failure(number, tally.shortfall(), rejections=bool(tally.rejected))
+            persistence.note_failure(number, shortfall, at_fault=tally.at_fault)
 
     def _private(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
         number, limits = before.rounds_done + 1, before.progress.limits
@@ -119,8 +127,11 @@ class _Simulator:
             return _Stepped(before.weights, before.optimizer, limits)
         mechanism = Mechanism(self._manifest, limits.clip)
         aggregation = self._tff.begin([*self._state(before), mechanism.noise().astype(np.float32)])
+        is_zero = True
         for _, update, _ in self._clients.train(present, number=number, cohort=quota.goal):
-            aggregation.add(mechanism.contribution(update.delta))
+            aggregation.add(contribution := mechanism.contribution(update.delta))
+            is_zero = is_zero and not contribution.any()
+        self._empty_sums.note(number, present, is_zero=is_zero, population=len(self._names))
         weights, *slots, _, _, noisy_mean = map(np.asarray, aggregation.finish())
         return _Stepped(
             weights,
@@ -141,14 +152,14 @@ class _Simulator:
         ]
         return cohort, present, quota
 
-    def _evaluate(self, weights: Vector, number: int, cost: RoundCost) -> Evaluation:
+    def _evaluate(self, weights: Vector, limits: Limits, number: int, cost: RoundCost) -> Evaluation:
         if not self._settings.training.evaluates(number):
             return Evaluation()
         as_received = weights
-        if chosen := evaluators(self._manifest, self._names, number):
+        if chosen := evaluators(self._manifest, limits, self._names, number):
             as_received = self._clients.publish(weights)
             self._clients.charge_scoring(cost, chosen)
-        return self._scorer.evaluate(weights, as_received, chosen)
+        return self._scorer.evaluate(weights, as_received, chosen, limits)
 
     def _state(self, checkpoint: Checkpoint) -> list[Any]:
         slots = (

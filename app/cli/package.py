@@ -6,7 +6,7 @@ A program with only LiteRT and these files gives the same answers as `pocketfed 
 import argparse
 from pathlib import Path
 
-from pocketfed.cli.progress import size
+from pocketfed.cli.progress import showing_notices, size
 from pocketfed.operations.package import package
 
 
@@ -17,5 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    for path in package(arguments.run, arguments.out, quantize=arguments.quantize):
+    with showing_notices():
+        files = package(arguments.run, arguments.out, quantize=arguments.quantize)
+    for path in files:
         print(f"{path}  {size(path.stat().st_size)}")

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         type=Path,
         nargs="?",
-        help="a run folder or a device's state folder (default: the model that this device last received)",
+        help="a run folder or a device's state folder (default: this device's last finished model)",
     )
     parser.add_argument("--data", metavar="PATH", type=Path, required=True, help="a file or a folder")
     parser.add_argument(
@@ -29,9 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    predictions = Predictor(arguments.model, fleet=arguments.fleet).stream(arguments.data)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     with showing_notices():
+        predictions = Predictor(arguments.model, fleet=arguments.fleet).stream(arguments.data)
         first = list(itertools.islice(predictions, 1))  # So that a file that does not fit prints no header.
         writer.writerow(["file", "row", "prediction", "confidence"])
         writer.writerows(map(_cells, itertools.chain(first, predictions)))

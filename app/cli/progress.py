@@ -97,7 +97,11 @@ def quality(metrics: RoundMetrics) -> str:
 
 def print_outcome(run: Run) -> None:
     rounds = run.metrics()
-    print(f"{run.path}: {quality(rounds[-1])} after round {rounds[-1].round:,}; {_price(rounds)}")
+    best, last = rounds[run.best_round() - 1], rounds[-1]
+    outcome = f"{quality(last)} after round {last.round:,}"
+    if best is not last:
+        outcome = f"{quality(best)} in round {best.round:,}, the best and the one delivered ({outcome})"
+    print(f"{run.path}: {outcome}; {_price(rounds)}")
 
 
 def _price(rounds: Sequence[RoundMetrics]) -> str:

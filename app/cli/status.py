@@ -20,7 +20,11 @@ def run(arguments: argparse.Namespace) -> None:
         print(to_json(fleet).decode(), end="")
         return
     activity = fleet.activity + (f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal else "")
-    if not fleet.running and fleet.activity != "finished":
+    if fleet.failure is not None:
+        activity = f"failed: {fleet.failure}"
+    elif fleet.activity == "finished":
+        activity += f", with the model of round {fleet.best_round or fleet.rounds_done:,}"
+    elif not fleet.running:
         activity = f"the coordinator is not running; it was last {activity}"
     print(f"fleet {fleet.fleet}: {fleet.rounds_done:,} of {fleet.rounds:,} rounds done; {activity}")
     states = Counter(device.state for device in fleet.devices)

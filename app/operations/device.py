@@ -35,7 +35,7 @@ def device(
         raise PocketfedError("give the device an id, with --id ID or a device's join file")
     if threads < 1:
         raise PocketfedError(f"threads must be 1 or more, not {threads}")
-    folder = default_state(access.fleet) if state is None else Path(state)
+    folder = default_state(access) if state is None else Path(state)
     with Permission(when) as permission:
         run_device(
             name,

@@ -6,6 +6,7 @@ from pocketfed.models.experiment.file import Experiment
 from pocketfed.models.files import require_vacant
 from pocketfed.models.plan.folder import write_plan
 from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.privacy.ledger import start_ledger
 from pocketfed.models.privacy.mechanism import announce
 from pocketfed.models.runs.observer import Observer
 from pocketfed.workstation import prepare
@@ -21,5 +22,7 @@ def export(
 
     plan = make_plan(setup)
     write_plan(plan, Path(out))
+    if plan.manifest.budget is not None:
+        start_ledger(Path(out))
     announce(plan.manifest)
     return plan.manifest

@@ -1,13 +1,13 @@
 """`pocketfed.predict`, and the `Predictor` behind it."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from pocketfed.broker.protocol.topics import DEFAULT_FLEET
-from pocketfed.edge_client.state import default_state
+from pocketfed.edge_client.state import find_state
 from pocketfed.models.data.examples import Array
 from pocketfed.models.errors import explained
 from pocketfed.models.inputs.description import class_labels
@@ -19,6 +19,8 @@ from pocketfed.models.plan.runtime import Runtime
 from pocketfed.models.runs.trained import read_trained
 
 _ROWS_AT_ONCE = 256
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +43,13 @@ class Predictor:
     """A trained model, loaded once. It needs no network and no TensorFlow. Use it from one thread at a time.
 
     `model` is a run folder or a device's state folder: by default, the one that `device` uses for `fleet`.
+    `round` is the round that the model comes from, and `is_finished` whether its run has ended.
     """
 
     def __init__(self, model: str | Path | None = None, *, fleet: str | None = None) -> None:
-        trained = read_trained(default_state(fleet or DEFAULT_FLEET) if model is None else Path(model))
+        trained = read_trained(find_state(fleet) if model is None else Path(model))
+        self.round, self.is_finished = trained.round, trained.is_finished
+        log.log(logging.INFO if trained.is_finished else logging.WARNING, "using %s", trained.description)
         self._schema, self._spec = trained.manifest.schema, trained.manifest.model
         self._runtime, self._weights = Runtime(trained.graph, self._spec), trained.weights
         self._continues_text = self._schema.kind == "text" and self._spec.task == "tokens"

@@ -8,7 +8,6 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.plan.runtime import Score
 from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.rounds.bounds import Scale, most_examples
 from pocketfed.models.rounds.mean import RunningMean
 from pocketfed.models.rounds.tally import Tally, is_float32
 
@@ -29,17 +28,16 @@ class Updates:
         if answer.examples == 0:
             return "malformed: it was trained on no examples"
         loss = math.nan if answer.loss is None else answer.loss
-        if not self._tally.admit(device, update, examples=answer.examples, loss=loss):
+        if (admitted := self._tally.admit(device, update, examples=answer.examples, loss=loss)) is None:
             return self._tally.rejected[device]
-        self.mean.add(update, loss=loss, weight=answer.examples)
+        self.mean.add(admitted, loss=loss, weight=self._tally.weights[device])
         return None
 
 
 class Scores:
-    def __init__(self, spec: ModelSpec, scale: Scale) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         self._has_accuracy = spec.task != "regression"
-        self._most_labels = most_examples(scale) * math.prod(spec.label_shape)
-        self._scores: dict[str, Score] = {}
+        self.by_device: dict[str, Score] = {}
 
     def judge(self, device: str, answer: Answer, content: bytes) -> str | None:
         if answer.examples == 0:  # It has no rows to hold back.
@@ -48,13 +46,5 @@ class Scores:
             return "not finite: its loss is NaN or infinity"
         if (answer.accuracy is not None) != self._has_accuracy:
             return "malformed: its accuracy does not suit the task"
-        if answer.examples > self._most_labels:
-            return (
-                f"claims to have scored {answer.examples:,} labels, over the bound of {self._most_labels:,}"
-            )
-        self._scores[device] = Score(answer.loss, answer.accuracy, answer.examples)
+        self.by_device[device] = Score(answer.loss, answer.accuracy, answer.examples)
         return None
-
-    def in_order(self) -> list[Score]:
-        """By device, so that the order of arrival leaves no trace in a sum."""
-        return [score for _, score in sorted(self._scores.items())]

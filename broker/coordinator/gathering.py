@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +23,7 @@ from pocketfed.models.privacy.secure.formats import GREETING_BYTES, STEPS, Step
 from pocketfed.models.rounds.bounds import Witnesses
 from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.selection import Quota
-from pocketfed.models.rounds.tally import Tally
+from pocketfed.models.rounds.tally import EmptySums, Tally
 
 if TYPE_CHECKING:
     from pocketfed.models.privacy.secure.collector import Collector
@@ -30,21 +31,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Gathered:
-    """With no `mean` it failed: `shortfall` says why, and `rejections` whether updates were at fault."""
+    """With no `mean` it failed: `shortfall` says why, and `at_fault` whose updates caused that."""
 
     limits: Limits
     mean: Vector | None = None
     attendance: Attendance | None = None
     shortfall: str = ""
-    rejections: bool = False
+    at_fault: Collection[str] = ()
+    weights: Mapping[str, float | None] = field(default_factory=dict)  # None unless it was capped.
 
 
 class Gathering:
     def __init__(
-        self, dispatcher: Dispatcher, manifest: Manifest, number: int, limits: Limits, witnesses: Witnesses
+        self,
+        dispatcher: Dispatcher,
+        manifest: Manifest,
+        number: int,
+        limits: Limits,
+        witnesses: Witnesses,
+        empty_sums: EmptySums,
     ) -> None:
         self._dispatcher, self._manifest, self._number, self._limits = dispatcher, manifest, number, limits
-        self._witnesses = witnesses
+        self._witnesses, self._empty_sums = witnesses, empty_sums
         self._mechanism = None if manifest.budget is None else Mechanism(manifest, limits.clip)
 
     def run(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
@@ -61,13 +69,13 @@ class Gathering:
             task, cohort, updates.judge, quota, max_bytes=exact_size(spec.size)
         )
         if self._mechanism is not None:
-            return (yield from self._release(self._mechanism, updates.mean.total()))
+            return (yield from self._release(self._mechanism, updates.mean.total(), call.accepted))
         tally.rejected.update(call.rejected)
-        limits = dataclasses.replace(self._limits, scale=tally.next_scale(self._witnesses))
-        if not tally.has_quorum:
-            return Gathered(limits, shortfall=tally.shortfall(), rejections=bool(tally.rejected))
-        mean = updates.mean.update()
-        return Gathered(limits, mean, tally.attendance(mean, updates.mean.loss()))
+        limits, shortfall = tally.close(self._limits, self._witnesses)
+        if shortfall is not None:
+            return Gathered(limits, shortfall=shortfall, at_fault=tally.at_fault)
+        mean, weights = updates.mean.update(), dict.fromkeys(tally.accepted) | tally.capped
+        return Gathered(limits, mean, tally.attendance(mean, updates.mean.loss()), weights=weights)
 
     def _securely(self, cohort: list[str], quota: Quota) -> Script[Gathered]:
         mechanism, limits = self._mechanism, self._limits
@@ -78,9 +86,9 @@ class Gathering:
         except PocketfedError as fault:
             return Gathered(limits, shortfall=str(fault))
         if mechanism is not None:
-            return (yield from self._release(mechanism, totals.values))
+            return (yield from self._release(mechanism, totals.values, summed))
         if totals.examples == 0:
-            return Gathered(limits, shortfall="no update in the secure sum was finite", rejections=True)
+            return Gathered(limits, shortfall="no update in the secure sum was finite", at_fault=summed)
         for count, fate in (
             (totals.diverged, "not finite, and left out of"),
             (totals.cramped, "scaled down to fit"),
@@ -134,7 +142,12 @@ class Gathering:
         total = yield Work(collector.total)
         return coding.totals(total), collector.summed, rejected
 
-    def _release(self, mechanism: Mechanism, total: NDArray[np.float64]) -> Script[Gathered]:
+    def _release(
+        self, mechanism: Mechanism, total: NDArray[np.float64], summed: list[str]
+    ) -> Script[Gathered]:
+        self._empty_sums.note(
+            self._number, summed, is_zero=not total.any(), population=self._witnesses.population
+        )
         noisy = yield Work(lambda: ((total + mechanism.noise()) / mechanism.denominator).astype(np.float32))
         weights = self._dispatcher.downlink.model.weights
         return Gathered(self._limits.after_release(mechanism, noisy, weights, self._number), noisy[:-1])

@@ -14,11 +14,12 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.runtime import Score
 from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.rounds.bounds import Scale, Witnesses
+from pocketfed.models.rounds.bounds import Witnesses
 from pocketfed.models.rounds.evaluation import Evaluation, evaluators
+from pocketfed.models.rounds.outcome import Limits
 from pocketfed.models.rounds.selection import choose, is_enough
-from pocketfed.models.rounds.tally import Persistence
-from pocketfed.models.runs.checkpoint import Checkpoint, Progress, require_finite
+from pocketfed.models.rounds.tally import EmptySums, Persistence
+from pocketfed.models.runs.checkpoint import Checkpoint, require_finite
 from pocketfed.models.runs.metrics import RoundCost, summarise
 
 _MOST_WASTED_ROUNDS = 5
@@ -47,7 +48,10 @@ class Rounds:
         self.checkpoint = checkpoint
         self.activity = "starting"
         self.greeting: str | None = None
-        self._rounds_wasted = 0
+        self.failure: str | None = None
+        self.shortfall = ""  # Why the round's latest attempt failed.
+        self.capped: dict[str, float | None] = {}
+        self._rounds_wasted, self._empty_sums = 0, EmptySums()
         self._manifest, self._settings = manifest, manifest.settings
         self._services, self._patience, self._rehearsal = services, patience, rehearsal
 
@@ -81,14 +85,16 @@ class Rounds:
                 lambda: services.step.apply(before.weights, before.optimizer, mean)
             )
         require_finite(weights, number)
-        evaluation = yield from self._evaluate(number, weights, gathered.limits.scale)
+        evaluation = yield from self._evaluate(number, weights, gathered.limits)
 
         self.activity = "committing"
         cost, board.cost = board.cost, RoundCost(board.now)
 
         def commit(now: float = board.now) -> Checkpoint:
             metrics = summarise(self._manifest, number, gathered.attendance, evaluation, cost, now=now)
-            after = Checkpoint(weights, optimizer, Progress.of(gathered.limits, population, metrics))
+            after = before.after(
+                weights, optimizer, gathered.limits, metrics, evaluation, population=population
+            )
             services.commit(after)
             return after
 
@@ -105,7 +111,8 @@ class Rounds:
     def _gather(self, number: int) -> Script[tuple[Gathered, int]]:
         """Try until there is a mean. Returns it, and how many devices its cohort was chosen among."""
         board, ready = self._board, self._board.roster.ready
-        limits, persistence, witnesses = self.checkpoint.progress.limits, Persistence(), Witnesses()
+        limits, witnesses = self.checkpoint.progress.limits, Witnesses()
+        persistence = Persistence(is_local=bool(self._rehearsal), fleet=self._settings.fleet.min_devices or 1)
         while True:
             self.activity = "waiting for a quorum of devices"
             yield Until(lambda: is_enough(self._settings, eligible=len(ready)))
@@ -113,29 +120,38 @@ class Rounds:
             cohort, quota = choose(self._settings, ready, round_number=number, attempt=board.cost.attempts)
             board.cost.attempts += 1
             witnesses.population = population
-            attempt = Gathering(self._dispatcher, self._manifest, number, limits, witnesses)
+            attempt = Gathering(self._dispatcher, self._manifest, number, limits, witnesses, self._empty_sums)
             gathered = yield from attempt.run(cohort, quota)
             if gathered.mean is not None:
+                self.shortfall = ""
+                for device, weight in gathered.weights.items():
+                    if weight and not self.capped.get(device):
+                        board.notices.append(
+                            f"round {number}: device {device} weighs as {weight:,.0f} examples"
+                        )
+                self.capped |= gathered.weights
                 return gathered, population
             if self._manifest.budget is not None:  # A second draw would favour the cohorts that succeed.
                 board.notices.append(f"round {number} leaves the model as it is: {gathered.shortfall}")
                 return gathered, population
-            limits = gathered.limits
-            if self._rehearsal:
-                persistence.note_failure(number, gathered.shortfall, rejections=gathered.rejections)
+            limits, self.shortfall = gathered.limits, gathered.shortfall
+            persistence.note_failure(number, gathered.shortfall, at_fault=gathered.at_fault)
             board.notices.append(f"round {number} will be tried again: {gathered.shortfall}")
-            yield from self._pause(board.cost.attempts)
+            # Waiting brings absent devices back, but mends no update.
+            yield from self._pause(
+                1 if gathered.at_fault and persistence.is_diverging else board.cost.attempts
+            )
 
-    def _evaluate(self, number: int, weights: Vector, scale: Scale) -> Script[Evaluation]:
+    def _evaluate(self, number: int, weights: Vector, limits: Limits) -> Script[Evaluation]:
         if not self._settings.training.evaluates(number):
             return Evaluation()
         self.activity = "evaluating"
-        scores, dispatcher = Scores(self._manifest.model, scale), self._dispatcher
-        if chosen := evaluators(self._manifest, self._board.roster.ready, number):
+        scores, dispatcher = Scores(self._manifest.model), self._dispatcher
+        if chosen := evaluators(self._manifest, limits, self._board.roster.ready, number):
             yield from self._publish(weights)
             yield from dispatcher.assign(dispatcher.task("evaluate", number), chosen, scores.judge)
         on_server = yield Work(lambda: self._services.evaluate(weights))
-        return Evaluation.of(on_server, scores.in_order())
+        return Evaluation.of(self._manifest, limits, on_server, scores.by_device, asked=len(chosen))
 
     def _publish(self, weights: Vector) -> Script[None]:
         if weights is not self._published:
@@ -152,12 +168,12 @@ class Rounds:
         """Hand out the final model, to those who join meanwhile too."""
         self.activity = "handing out the final model"
         board, dispatcher, called = self._board, self._dispatcher, set[str]()
-        yield from dispatcher.publish(self.checkpoint.weights, final=True)
+        yield from dispatcher.publish(self.checkpoint.best_weights, final=True)
         while online := [
             d for d, member in board.roster.members.items() if member.online and d not in called
         ]:
             called.update(online)
-            task = dispatcher.task("finish", self.checkpoint.rounds_done)
+            task = dispatcher.task("finish", self.checkpoint.best_round)
             yield from dispatcher.assign(task, online, lambda *_: None)
         self.checkpoint = self.checkpoint.charged(board.cost)
         yield Work(lambda: self._services.restate(self.checkpoint))

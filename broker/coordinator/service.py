@@ -17,6 +17,7 @@ from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
 from pocketfed.models.data.examples import Examples
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.offer import pack
 from pocketfed.models.plan.pool import RuntimePool
@@ -98,7 +99,12 @@ def coordinate(
 
         announce(manifest)
         observer.begin(manifest, run.checkpoint.rounds_done)
-        run_machines([(board, access)], on_tick=tick)
+        try:
+            run_machines([(board, access)], on_tick=tick)
+        except PocketfedError as fault:
+            rounds.failure = str(fault)
+            write_status(run.path, snapshot(board, rounds, fleet=access.fleet, manifest=manifest))
+            raise
         reporter.report()
 
 

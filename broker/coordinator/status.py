@@ -11,9 +11,10 @@ from pocketfed.broker.coordinator.switchboard import Switchboard
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.files import read_json, to_json, write_atomically
 from pocketfed.models.plan.manifest import Manifest
+from pocketfed.models.records import since
 
 _FILE = "status.json"
-_FORMAT: Literal[1] = 1
+_FORMAT = 2
 _PROBLEMS = {
     "data": "its data does not fit the plan",
     "plan": "it cannot load the plan",
@@ -45,7 +46,7 @@ class DeviceStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class FleetStatus:
-    format: Literal[1] = _FORMAT
+    format: Literal[1, 2] = 1
     running: bool = True
     fleet: str
     activity: str
@@ -54,6 +55,8 @@ class FleetStatus:
     received: int
     goal: int
     devices: tuple[DeviceStatus, ...]
+    best_round: int | None = since(2, None)
+    failure: str | None = since(2, None)  # What ended the coordinator.
 
 
 def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manifest) -> FleetStatus:
@@ -62,7 +65,13 @@ def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manife
     call = None if is_secret else board.call
     return FleetStatus(
         fleet=fleet,
-        activity=rounds.activity,
+        activity="failed"
+        if rounds.failure
+        else f"retrying round {rounds.checkpoint.rounds_done + 1:,}: {rounds.shortfall}"
+        if rounds.shortfall and rounds.activity == "training"
+        else rounds.activity,
+        failure=rounds.failure,
+        best_round=rounds.checkpoint.best_round or None,
         rounds_done=rounds.checkpoint.rounds_done,
         rounds=manifest.settings.training.rounds,
         received=0 if call is None else len(call.accepted),
@@ -70,7 +79,9 @@ def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manife
         devices=tuple(
             DeviceStatus(device, "online" if member.online else "offline", "", None)
             if is_secret
-            else DeviceStatus(device, *_describe(board, device, member), member.accepted)
+            else DeviceStatus(
+                device, *_describe(board, device, member, rounds.capped.get(device)), member.accepted
+            )
             for device, member in sorted(board.roster.members.items())
         ),
     )
@@ -87,7 +98,7 @@ def read_status(run: Path) -> FleetStatus:
     return read_json(FleetStatus, run / _FILE, newest_format=_FORMAT)
 
 
-def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, str]:
+def _describe(board: Switchboard, device: str, member: Member, cap: float | None) -> tuple[State, str]:
     call, receipt, status = board.call, member.receipt, member.status
     if status.problem is not None:
         return "rejected", _PROBLEMS[status.problem]
@@ -109,4 +120,5 @@ def _describe(board: Switchboard, device: str, member: Member) -> tuple[State, s
         return ("slow", f"still {doing}, {done}") if call.is_slow(board.now) else (doing, done)
     if receipt is not None and receipt.outcome == "late":
         return "slow", f"left out of its last round: {receipt.reason}"
-    return "online", member.remark or ""
+    capped = cap and f"far larger than the others, so it weighs as {cap:,.0f} examples"
+    return "online", member.remark or capped or ""

@@ -16,6 +16,7 @@ from pocketfed.models.files import (
     write_atomically,
 )
 from pocketfed.models.plan.manifest import PLAN_FORMAT, BlobRef, Manifest
+from pocketfed.models.privacy.accounting import expected_cohort
 from pocketfed.models.records import with_values
 
 _MANIFEST, _MODEL, _SERVER = "manifest.json", "model.tflite", "server.tflite"
@@ -36,7 +37,7 @@ class Plan:
         settings = with_values(self.manifest.settings, {k: v for k, v in chosen.items() if v is not None})
         budget = self.manifest.budget
         if budget is not None and min_devices is not None:  # The noise does not depend on the denominator.
-            budget = dataclasses.replace(budget, expected_cohort=settings.training.fraction * min_devices)
+            budget = dataclasses.replace(budget, expected_cohort=expected_cohort(settings))
         return dataclasses.replace(
             self, manifest=dataclasses.replace(self.manifest, settings=settings, budget=budget)
         )

@@ -13,6 +13,7 @@ import numpy as np
 from pocketfed.models.errors import PocketfedError, missing_install
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.plan.manifest import Budget
+from pocketfed.models.privacy.secure.formats import MAX_MEMBERS
 
 _ORDERS = [1.25, 1.5, 1.75, *np.arange(2, 8, 0.25), *range(8, 64), 128, 256, 512, 1024, 4096]
 _LEAST_NOISE, _MOST_NOISE = 0.01, 1e6
@@ -29,8 +30,13 @@ def calibrate(settings: Settings) -> Budget | None:
     while high > 1.001 * low:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if epsilon_after(settings, middle, rounds) <= epsilon else (middle, high)
+    return Budget(noise_multiplier=high, rounds=rounds, expected_cohort=expected_cohort(settings))
+
+
+def expected_cohort(settings: Settings) -> float:
+    """What a private round's sum is divided by."""
     cohort = settings.training.fraction * (settings.fleet.min_devices or 1)
-    return Budget(noise_multiplier=high, rounds=rounds, expected_cohort=cohort)
+    return min(cohort, MAX_MEMBERS) if settings.privacy.secure_aggregation else cohort
 
 
 def epsilon_after(settings: Settings, noise_multiplier: float, rounds: int) -> float:

@@ -1,6 +1,7 @@
 """Bounds on example count and update norm, fixed before each attempt at a round.
 
-An update is accepted whole or rejected whole, so among those accepted FedAvg is exact.
+An update whose norm is far out of line for its number of steps is rejected. One from a client that is far
+larger than the others counts, with a capped weight. Within the bounds FedAvg is exact.
 """
 
 import math
@@ -61,18 +62,29 @@ def most_examples(scale: Scale) -> int:
 
 def objection(found: Measure, scale: Scale) -> str | None:
     """Why an update is out of bounds, if it is."""
-    if found.examples > (most := most_examples(scale)):
-        return f"claims {found.examples:,} examples, over the bound of {most:,}"
-    # Count and norm share one margin, since their product is what moves the model.
-    margin = MARGIN / max(1.0, found.examples / scale.largest_client)
-    for name, size, usual in (
-        ("weights", found.update_size, scale.update_size),
-        ("statistics", found.statistics_size, scale.statistics_size),
-    ):
-        if usual > 0 and size > margin * usual:
-            excess = f"{size / usual:,.0f} times more than usual"
-            return f"changes the {name} {excess}, over the bound of {margin:.3g}"
+    for name, excess in _excesses(found, scale).items():
+        if excess > MARGIN:
+            return f"changes the {name} {excess:,.0f} times more than usual, over the bound of {MARGIN}"
     return None
+
+
+def influence(found: Measure, scale: Scale, training: TrainingSettings) -> tuple[float, float]:
+    """An accepted update's weight in the mean, and a factor to scale it by: usually its examples, and 1."""
+    credited = min(found.examples, most_examples(scale))
+    # Claiming more examples must not buy a longer update without end.
+    excess = max(_excesses(found, scale).values(), default=0.0)
+    excess *= growth(found.examples, training) / growth(credited, training)
+    # Weight and norm share one margin, since their product is what moves the model.
+    spare = MARGIN / max(excess, 1e-9)
+    return min(credited, scale.largest_client * max(1.0, spare)), min(1.0, spare)
+
+
+def _excesses(found: Measure, scale: Scale) -> dict[str, float]:
+    sizes = {
+        "weights": (found.update_size, scale.update_size),
+        "statistics": (found.statistics_size, scale.statistics_size),
+    }
+    return {name: size / usual for name, (size, usual) in sizes.items() if usual > 0}
 
 
 @dataclass

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.records import Positive
+from pocketfed.models.records import Positive, since
 from pocketfed.models.rounds.bounds import Scale
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Fixed before each attempt. `clip` is differential privacy's, and `secure` a secure sum's range."""
+    """Fixed before each attempt. `clip` is differential privacy's, and `secure` a secure sum's range.
+
+    `rejected` are the clients whose latest update was rejected. They are not asked for scores.
+    """
 
     scale: Scale
     clip: Positive | None = None
     secure: Positive | None = None
+    rejected: tuple[str, ...] = since(2, ())
 
     def after_release(
         self, mechanism: Mechanism, noisy_mean: Vector, weights: Vector, round_number: int

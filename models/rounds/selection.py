@@ -1,6 +1,7 @@
 """Who is invited to a round, and how many must report (Bonawitz et al., 2019)."""
 
 import math
+import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -30,7 +31,8 @@ def choose(
     cohort = poisson_sample(eligible, settings.training.fraction)
     if not settings.privacy.secure_aggregation:
         return cohort, Quota(len(cohort), len(cohort), quorum=0)
-    cohort = cohort[:MAX_MEMBERS]
+    if len(cohort) > MAX_MEMBERS:
+        cohort = sorted(secrets.SystemRandom().sample(cohort, MAX_MEMBERS))
     return cohort, Quota(len(cohort), len(cohort), _threshold(settings, len(cohort)))
 
 
@@ -57,8 +59,8 @@ def quota_for(settings: Settings, *, eligible: int) -> Quota:
 
 
 def _threshold(settings: Settings, members: int) -> int:
-    """Of a secure sum: two thirds unless set, and always a majority."""
-    return max(settings.privacy.threshold or math.ceil(2 * members / 3), members // 2 + 1, 2)
+    """Of a secure sum: more than two thirds unless set, and always a majority."""
+    return max(settings.privacy.threshold or 2 * members // 3 + 1, members // 2 + 1, 2)
 
 
 def invite(eligible: Collection[str], count: int, *, seed: int, round_number: int, attempt: int) -> list[str]:

@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
+
+import numpy as np
 
 from pocketfed.models.compression.uploads import noise_allowance
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import DivergedError, PocketfedError
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.rounds import bounds
-from pocketfed.models.rounds.outcome import Attendance
+from pocketfed.models.rounds.outcome import Attendance, Limits
 from pocketfed.models.rounds.selection import Quota
 
 
@@ -24,6 +27,8 @@ class Tally:
         self.quota = quota
         self.accepted: dict[str, bounds.Measure] = {}
         self.rejected: dict[str, str] = {}
+        self.weights: dict[str, float] = {}
+        self._squares = 0.0
         self._manifest = manifest
         self._scale = scale
         self._out_of_bounds: dict[str, bounds.Measure] = {}
@@ -36,27 +41,35 @@ class Tally:
     def has_quorum(self) -> bool:
         return len(self.accepted) >= self.quota.quorum
 
-    def admit(self, client: str, update: Vector, *, examples: int, loss: float) -> bool:
-        """Whether the update counts. If it does not, the reason is in `rejected`."""
+    @property
+    def capped(self) -> dict[str, float]:
+        """The weight of each accepted update that counts for less than its examples."""
+        return {c: weight for c, weight in self.weights.items() if weight < self.accepted[c].examples}
+
+    def admit(self, client: str, update: Vector, *, examples: int, loss: float) -> Vector | None:
+        """The update as it counts, with its weight in `weights`; or None, with the reason in `rejected`."""
         manifest, settings = self._manifest, self._manifest.settings
         found = bounds.measure(update, examples, settings.training, manifest.model.trainable_size)
         if allowance := noise_allowance(manifest, examples=examples, cohort=self.quota.goal):
             found = dataclasses.replace(found, update_size=found.update_size / math.sqrt(1 + allowance))
-        # Under privacy, clipping bounds an update instead, or else its mask hides it.
-        is_bounded = settings.fleet.bounds and not settings.privacy.is_on
         if not (math.isfinite(found.update_size + found.statistics_size) and is_float32(loss)):
             self.rejected[client] = "not finite: it holds NaN or infinity"
-        elif is_bounded and (reason := bounds.objection(found, self._scale)):
-            self.rejected[client] = reason
-            self._out_of_bounds[client] = found
-        else:
-            self.accepted[client] = found
-        return client in self.accepted
+            return None
+        weight, factor = float(examples), 1.0
+        # Under privacy, clipping bounds an update instead, or else its mask hides it.
+        if settings.fleet.bounds and not settings.privacy.is_on:
+            if reason := bounds.objection(found, self._scale):
+                self.rejected[client], self._out_of_bounds[client] = reason, found
+                return None
+            weight, factor = bounds.influence(found, self._scale, settings.training)
+        self.accepted[client], self.weights[client] = found, weight
+        self._squares += weight * (factor * found.norm) ** 2
+        return update if factor == 1 else update * np.float32(factor)
 
     def attendance(self, mean: Vector, train_loss: float) -> Attendance:
         """Drift is the root mean square distance of the updates from their `mean`, weighted by examples."""
-        seen, centre = self.accepted.values(), bounds.norm(mean[: self._manifest.model.trainable_size])
-        mean_square = sum(each.examples * each.norm**2 for each in seen) / sum(each.examples for each in seen)
+        centre = bounds.norm(mean[: self._manifest.model.trainable_size])
+        mean_square = self._squares / sum(self.weights.values())
         is_hidden = self._manifest.settings.privacy.secure_aggregation
         return Attendance(
             cohort=tuple(sorted(self.accepted)),
@@ -65,14 +78,31 @@ class Tally:
             drift=None if is_hidden else math.sqrt(max(0.0, mean_square - centre**2)),
         )
 
-    def next_scale(self, witnesses: bounds.Witnesses) -> bounds.Scale:
-        """Adds this attempt to `witnesses`. Once a round succeeds, only what it accepted counts."""
+    def close(self, limits: Limits, witnesses: bounds.Witnesses) -> tuple[Limits, str | None]:
+        """The limits for the next attempt, and why this one failed if it did.
+
+        Adds this attempt to `witnesses`. Once a round succeeds, only what it accepted counts.
+        """
         witnesses.seen = (
             self.accepted if self.has_quorum else witnesses.seen | self.accepted | self._out_of_bounds
         )
-        return bounds.adjusted(
+        scale = bounds.adjusted(
             self._scale, witnesses, planned=self._manifest.scale, committed=self.has_quorum
         )
+        rejected = {*limits.rejected, *self.rejected} - self.accepted.keys()
+        limits = dataclasses.replace(limits, scale=scale, rejected=tuple(sorted(rejected)))
+        if not self.has_quorum:
+            return limits, self.shortfall()
+        # Capping most of a cohort would only distort its mean.
+        if 2 * len(self.capped) > len(self.accepted) and scale.typical_client > self._scale.typical_client:
+            return limits, "most devices hold far more data than the plan expected, so its bounds are widened"
+        return limits, None
+
+    @property
+    def at_fault(self) -> list[str]:
+        """The clients whose rejected updates kept the attempt from its quorum."""
+        is_cause = len(self.accepted) < self.quota.quorum <= len(self.accepted) + len(self.rejected)
+        return list(self.rejected) if is_cause else []
 
     def shortfall(self) -> str:
         """Why the attempt failed, in words."""
@@ -83,18 +113,44 @@ class Tally:
 
 
 class Persistence:
-    """When to stop retrying a round whose clients are all on this machine, so that no help will come."""
+    """When to stop retrying a round.
+
+    In a simulation or a rehearsal no help will come. A real fleet is waited for, unless its own updates
+    keep failing the round; no single device can end the run of a larger fleet.
+    """
 
     MAX_ATTEMPTS = 1000
     MAX_WITH_REJECTIONS = 10
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_local: bool, fleet: int) -> None:
+        self._is_local, self._fleet = is_local, fleet
         self._attempts = self._with_rejections = 0
+        self._at_fault: set[str] = set()
 
-    def note_failure(self, round_number: int, shortfall: str, *, rejections: bool) -> None:
+    @property
+    def is_diverging(self) -> bool:
+        return len(self._at_fault) >= (1 if self._is_local else min(2, self._fleet))
+
+    def note_failure(self, round_number: int, shortfall: str, *, at_fault: Collection[str]) -> None:
         self._attempts += 1
-        self._with_rejections += rejections
-        if self._with_rejections >= self.MAX_WITH_REJECTIONS:
+        self._with_rejections += bool(at_fault)
+        self._at_fault.update(at_fault)
+        if self._with_rejections >= self.MAX_WITH_REJECTIONS and self.is_diverging:
             raise DivergedError(round_number, shortfall)
-        if self._attempts >= self.MAX_ATTEMPTS:
+        if self._is_local and self._attempts >= self.MAX_ATTEMPTS:
             raise PocketfedError(f"round {round_number} failed {self._attempts:,} times: {shortfall}")
+
+
+class EmptySums:
+    """Stops a private run that would spend its budget on noise alone.
+
+    An update that is not finite contributes zeros, so a sum of exactly zero holds no other kind.
+    """
+
+    def __init__(self) -> None:
+        self._clients: set[str] = set()
+
+    def note(self, round_number: int, clients: Collection[str], *, is_zero: bool, population: int) -> None:
+        self._clients = {*self._clients, *clients} if is_zero else set()
+        if len(self._clients) >= min(10, population // 2 + 1):
+            raise DivergedError(round_number, "no device's update is finite, so no more budget is spent")

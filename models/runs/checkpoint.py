@@ -12,11 +12,13 @@ from pocketfed.models.files import from_json, read_npz, to_json, to_npz
 from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.manifest import Manifest
 from pocketfed.models.plan.server_step import OptimizerState
-from pocketfed.models.records import Whole
+from pocketfed.models.records import Whole, since
+from pocketfed.models.rounds.best_round import SERVER, BestRound, ClientScore
+from pocketfed.models.rounds.evaluation import Evaluation
 from pocketfed.models.rounds.outcome import Limits
 from pocketfed.models.runs.metrics import RoundCost, RoundMetrics
 
-_FORMAT: Literal[1] = 1
+_FORMAT = 2
 _SLOT = "optimizer."
 
 
@@ -24,14 +26,11 @@ _SLOT = "optimizer."
 class Progress:
     """`population` is how many clients the latest round chose among."""
 
-    format: Literal[1] = _FORMAT
+    format: Literal[1, 2] = 1
     limits: Limits
     population: Whole | None = None
     latest: RoundMetrics | None = None
-
-    @classmethod
-    def of(cls, limits: Limits, population: int, latest: RoundMetrics) -> "Progress":
-        return cls(limits=limits, population=population if latest.epsilon is None else None, latest=latest)
+    best: BestRound | None = since(2, None)
 
 
 def require_finite(weights: Vector, round_number: int) -> None:
@@ -41,9 +40,12 @@ def require_finite(weights: Vector, round_number: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """`earlier_weights` are the best round's, where that is not the latest."""
+
     weights: Vector
     optimizer: OptimizerState
     progress: Progress
+    earlier_weights: Vector | None = None
 
     @classmethod
     def initial(cls, plan: Plan) -> "Checkpoint":
@@ -60,6 +62,35 @@ class Checkpoint:
     def latest(self) -> RoundMetrics:
         assert self.progress.latest is not None, "no round has been done"
         return self.progress.latest
+
+    @property
+    def best_round(self) -> int:
+        """The round whose model is delivered: the best by validation, or the latest if none was scored."""
+        return self.rounds_done if self.progress.best is None else self.progress.best.round
+
+    @property
+    def best_weights(self) -> Vector:
+        return self.weights if self.earlier_weights is None else self.earlier_weights
+
+    def after(
+        self,
+        weights: Vector,
+        optimizer: OptimizerState,
+        limits: Limits,
+        metrics: RoundMetrics,
+        evaluation: Evaluation,
+        *,
+        population: int,
+    ) -> "Checkpoint":
+        """The checkpoint one round later."""
+        best, earlier = self.progress.best, None
+        if best is None or best.is_matched_by(evaluation.parts, asked=evaluation.asked):
+            best = BestRound(metrics.round, evaluation.parts) if evaluation.parts else None
+        else:
+            earlier = self.best_weights
+        known = population if metrics.epsilon is None else None
+        progress = Progress(limits=limits, population=known, latest=metrics, best=best)
+        return Checkpoint(weights, optimizer, progress, earlier)
 
     def charged(self, cost: RoundCost) -> "Checkpoint":
         """With more bytes on the latest round's account: the last round also pays for the final download."""
@@ -82,6 +113,7 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         arrays = {"progress": np.frombuffer(to_json(self.progress), np.uint8), "weights": self.weights}
+        arrays |= {} if self.earlier_weights is None else {"best": self.earlier_weights}
         return to_npz(named=arrays | {_SLOT + name: slot for name, slot in self.optimizer.items()})
 
     @classmethod
@@ -89,5 +121,11 @@ class Checkpoint:
         arrays = read_npz(path)
         with explained(f"{path} is not a checkpoint", KeyError):
             progress = from_json(Progress, arrays.pop("progress").tobytes(), newest_format=_FORMAT)
-            weights = arrays.pop("weights")
-        return cls(weights, {name.removeprefix(_SLOT): slot for name, slot in arrays.items()}, progress)
+            weights, earlier = arrays.pop("weights"), arrays.pop("best", None)
+        latest = progress.latest
+        if progress.best is None and latest is not None and latest.test_loss is not None:
+            # Format 1 kept only its latest model, and the whole fleet's score for it.
+            score = ClientScore(SERVER, latest.test_loss, latest.test_accuracy, 1)
+            progress = replace(progress, best=BestRound(latest.round, (score,)))
+        optimizer = {name.removeprefix(_SLOT): slot for name, slot in arrays.items()}
+        return cls(weights, optimizer, progress, earlier)

@@ -1,5 +1,6 @@
-"""A device's state folder: the plans it has fetched, by hash, and the last model it received."""
+"""A device's state folder: the plans it has fetched, its last finished model, and the model in training."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -7,13 +8,14 @@ from typing import Literal
 import numpy as np
 
 from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import explained
+from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.files import from_json, read_npz, to_json, to_npz, write_atomically
 from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.models.plan.offer import Offer
 from pocketfed.models.records import Whole
 
 _FORMAT: Literal[1] = 1
-_MODEL, _BLOBS = "last-model.npz", "plans"
+_FINISHED, _IN_TRAINING, _BLOBS = "last-model.npz", "training-model.npz", "plans"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,21 +42,38 @@ class DeviceState:
         (self.folder / _BLOBS).mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder / _BLOBS / ref.sha256, content)
 
-    def keep_model(self, kept: KeptModel, weights: Vector, plan: dict[BlobRef, bytes]) -> None:
-        """Keep `weights` with the blobs of their `plan`, and only then let go of older plans."""
+    def keep_model(
+        self, kept: KeptModel, weights: Vector, plan: dict[BlobRef, bytes], *, finished: bool
+    ) -> None:
+        """Keep `weights` with the blobs of their `plan`, and only then let go of plans that no model needs.
+
+        Only a finished model replaces a finished one.
+        """
         for ref, content in plan.items():
-            if not (self.folder / _BLOBS / ref.sha256).exists():
+            if self.find(ref) is None if finished else not (self.folder / _BLOBS / ref.sha256).exists():
                 self.keep(ref, content)
         arrays = {"about": np.frombuffer(to_json(kept), np.uint8), "weights": weights}
-        write_atomically(self.folder / _MODEL, to_npz(named=arrays))
-        needed = {ref.sha256 for ref in plan}
-        for path in (self.folder / _BLOBS).glob("[0-9a-f]" * len(kept.plan.sha256)):
-            if path.name not in needed:
-                path.unlink(missing_ok=True)
+        write_atomically(self._model_file(finished), to_npz(named=arrays))
+        stored = {path.name for path in (self.folder / _BLOBS).glob("[0-9a-f]" * len(kept.plan.sha256))}
+        unused = stored - {ref.sha256 for ref in plan}
+        with contextlib.suppress(PocketfedError):  # If it is unclear what is needed, all of it stays.
+            if finished:
+                self._model_file(False).unlink(missing_ok=True)
+            elif unused and (found := self.model(finished=True)):
+                offer = found[0].plan
+                unused -= {offer.sha256, Offer.unpack(self.find(offer) or b"").graph.sha256}
+            for name in unused:
+                (self.folder / _BLOBS / name).unlink(missing_ok=True)
 
-    def model(self) -> tuple[KeptModel, Vector] | None:
-        if not (self.folder / _MODEL).is_file():
+    def has_model(self, *, finished: bool) -> bool:
+        return self._model_file(finished).is_file()
+
+    def model(self, *, finished: bool) -> tuple[KeptModel, Vector] | None:
+        if not self.has_model(finished=finished):
             return None
-        arrays = read_npz(self.folder / _MODEL)
-        with explained(self.folder / _MODEL, KeyError):
+        arrays = read_npz(path := self._model_file(finished))
+        with explained(path, KeyError):
             return from_json(KeptModel, arrays["about"].tobytes(), newest_format=_FORMAT), arrays["weights"]
+
+    def _model_file(self, finished: bool) -> Path:
+        return self.folder / (_FINISHED if finished else _IN_TRAINING)

@@ -86,6 +86,15 @@ class Run:
         """The latest weights, ready for Keras's `set_weights`."""
         return list(read_npz(self.path / WEIGHTS).values())
 
+    def best_round(self) -> int:
+        """The round whose model devices, `predict` and `package` get: the best by validation."""
+        return self.checkpoint().best_round
+
+    def best_weights(self) -> list[Array]:
+        """That round's weights, ready for Keras's `set_weights`."""
+        plan = self.plan()
+        return plan.manifest.model.unflatten(self.checkpoint().best_weights, plan.initial_weights)
+
     def metrics(self) -> list[RoundMetrics]:
         """One entry for each round, in order."""
         with explained(self.path / METRICS, ValueError, RecursionError):

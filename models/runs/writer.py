@@ -7,6 +7,7 @@ weights.npz is made again, so a crash at any point loses nothing.
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from pocketfed.models.records import differences, plain
 from pocketfed.models.runs.checkpoint import Checkpoint
 from pocketfed.models.runs.folder import CHECKPOINT, LOCK, METRICS, PLAN, RECORD, WEIGHTS, Run, RunRecord
 from pocketfed.models.runs.metrics import RoundMetrics
+
+log = logging.getLogger(__name__)
 
 
 class RunWriter:
@@ -46,15 +49,15 @@ class RunWriter:
 
     def restate(self, checkpoint: Checkpoint) -> None:
         """Make `checkpoint` the last word on its round, and drop whatever was recorded after it."""
-        earlier = max(0, checkpoint.rounds_done - 1)
         with self._writing():
             (self.path / METRICS).touch()
-            lines = (self.path / METRICS).read_bytes().splitlines(keepends=True)[:earlier]
-        if len(lines) < earlier:
-            raise PocketfedError(f"{self.path / METRICS} lacks some of the run's {earlier + 1:,} rounds")
+            lines = _by_round((self.path / METRICS).read_bytes())
+            earlier = range(1, checkpoint.rounds_done)
+            if lost := sum(number not in lines for number in earlier):
+                log.warning("%s had lost %d rounds, whose metrics are now null", self.path / METRICS, lost)
+            kept = [lines.get(number) or _line(RoundMetrics(round=number)) for number in earlier]
+            write_atomically(self.path / METRICS, b"".join([*kept, _line(checkpoint.progress.latest)]))
         self.checkpoint = checkpoint
-        with self._writing():
-            write_atomically(self.path / METRICS, b"".join([*lines, _line(checkpoint.progress.latest)]))
         self._store(checkpoint)
 
     def _store(self, checkpoint: Checkpoint, *, is_last: bool = True) -> None:
@@ -150,6 +153,15 @@ def _changes(
         ):
             if was != now:
                 yield f"{what} has changed"
+
+
+def _by_round(content: bytes) -> dict[int, bytes]:
+    """The lines of a metrics file that are intact."""
+    lines = {}
+    for line in content.splitlines():
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+            lines[json.loads(line)["round"]] = line + b"\n"
+    return lines
 
 
 def _line(metrics: RoundMetrics | None) -> bytes:

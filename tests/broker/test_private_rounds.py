@@ -126,7 +126,7 @@ def test_a_device_that_requires_secure_sums_follows_no_plan_without_them(tmp_pat
 
 def test_nor_does_it_join_a_sum_that_may_be_smaller_than_its_owner_allows(tmp_path, files):
     network, _, board, _ = start(
-        tmp_path, files, {"a": {"secure_cohort": 5}, "b": {"secure_cohort": 4}}, **SECURE
+        tmp_path, files, {"a": {"secure_cohort": 6}, "b": {"secure_cohort": 5}}, **SECURE
     )
     network.run(lambda: board.commits)
     assert board.commits[0].latest().cohort == tuple("bcdef")

@@ -169,7 +169,6 @@ def test_replaying_all_of_a_round_changes_nothing(network, files):
         (lambda content: (content[:-4] + np.float32("nan").tobytes(), {}), "not finite"),
         (lambda content: (content, {"loss": None}), "not finite"),
         (lambda content: (content, {"examples": 0}), "no examples"),
-        (lambda content: (content, {"examples": 400_000}), "claims 400,000 examples"),
         (times(np.float32(1000)), "times more than usual"),
     ],
 )
@@ -299,3 +298,40 @@ def test_with_one_device_a_round_an_inflating_one_still_never_gets_in(network, f
     network.run(lambda: board.is_finished)
     assert set(cohorts(board.commits)) == {("a",), ("c",), ("d",)}
     assert sum(commit.latest().attempts - 1 for commit in board.commits) > 10
+
+
+def test_a_device_that_claims_a_million_examples_weighs_no_more_than_the_bound(network, files):
+    plan = plan_of(rounds=1)
+    board = network.coordinator(plan)
+    join(network, files, b=spoiling(lambda content: (content, {"examples": 10**6})))
+    network.run(lambda: board.commits)
+    weights = SIZES | {"b": 30 * plan.manifest.scale.typical_client}
+    models = [next(recompute(plan, files, [name])) for name in SIZES]
+    np.testing.assert_allclose(
+        board.commits[0].weights, np.average(models, 0, list(weights.values())), atol=1e-6
+    )
+
+
+def test_a_device_whose_updates_are_rejected_does_not_count_in_the_score(tmp_path):
+    files, plan = write_devices(tmp_path, dict.fromkeys("abcd", 100)), plan_of(rounds=3)
+    schema = dataclasses.replace(plan.manifest.schema, holdout=0.2)
+    plan = dataclasses.replace(plan, manifest=dataclasses.replace(plan.manifest, schema=schema))
+    scores = []
+    for present in "abcd", "acd":
+        network = Network(tmp_path)
+        board = network.coordinator(plan.amended(min_devices=len(present)))
+        join(network, {name: files[name] for name in present}, b=spoiling(times(np.float32(1000))))
+        network.run(lambda board=board: board.is_finished)
+        scores.append([(commit.latest().test_loss, commit.latest().spread) for commit in board.commits])
+    assert scores[0] == scores[1]
+
+
+def test_one_broken_device_cannot_end_the_run_of_a_fleet_that_needs_it(network, files):
+    board = network.coordinator(plan_of(rounds=1, fleet__quorum=1.0))
+    devices = join(network, files, b=spoiling(times(np.float32("nan"))))
+    network.wait(200)
+    assert (network.faults, board.commits) == ({}, [])
+    network.kill(devices["b"])
+    network.device("b", files["b"])
+    network.run(lambda: board.commits)
+    assert board.commits[0].latest().attempts > 10

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import subprocess
 import sys
 
@@ -15,7 +16,8 @@ from pocketfed.models.plan.runtime import Runtime
 from pocketfed.models.records import with_values
 from pocketfed.operations.demo import QUICKSTART
 
-POCKETFED = [sys.executable, "-P", "-m", "pocketfed"]
+# Another installation's Python runs the same tests on its commands, such as an earlier release's.
+POCKETFED = [os.environ.get("POCKETFED_TEST_PYTHON", sys.executable), "-P", "-m", "pocketfed"]
 
 
 def demo_plan(**changes):
@@ -71,6 +73,13 @@ class Commands:
     def device(self, device, data, *arguments):
         state = self._folder / f"state-{data.stem}"
         return self.start("device", "--id", device, "--data", data, "--state", state, *arguments)
+
+
+def run_command(*arguments, status=0):
+    result = subprocess.run([*POCKETFED, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
 
 
 def finishes(process, status=0, seconds=120):

@@ -86,9 +86,15 @@ def test_it_stops_at_the_target_and_the_central_baseline_has_one_client(tmp_path
     assert last.round < 12
 
 
-def test_divergence_is_named(tmp_path):
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"privacy__epsilon": 8.0, "training__learning_rate": 1e30, "training__epochs": 3}],
+    ids=["plain", "private"],
+)
+def test_divergence_is_named(tmp_path, changes):
+    experiment = unequal_experiment(tmp_path, **{"training__learning_rate": 1e6} | changes)
     with pytest.raises(pocketfed.DivergedError, match="lower the learning rate"):
-        pocketfed.simulate(unequal_experiment(tmp_path, training__learning_rate=1e6), tmp_path / "run")
+        pocketfed.simulate(experiment, tmp_path / "run")
 
 
 def test_it_takes_tffs_client_data(tmp_path):

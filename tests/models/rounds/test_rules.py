@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pocketfed.models.privacy.accounting import expected_cohort
 from pocketfed.models.rounds import bounds
 from pocketfed.models.rounds.bounds import Measure, Scale, Witnesses
-from pocketfed.models.rounds.selection import Quota, invite, quota_for
+from pocketfed.models.rounds.selection import Quota, choose, invite, quota_for
 from tests.support.fleets import demo_plan
 
+TRAINING = demo_plan().manifest.settings.training
 SCALE = Scale(typical_client=20, largest_client=500, update_size=1.0, statistics_size=0.0)
 
 
@@ -20,7 +22,7 @@ SCALE = Scale(typical_client=20, largest_client=500, update_size=1.0, statistics
         ({"training__fraction": 0.29}, 100, Quota(29, 29, 15)),
         ({"training__fraction": 0.1, "fleet__over_selection": 0.1}, 100, Quota(11, 10, 5)),
         ({"training__fraction": 1.0}, 4, Quota(4, 10, 5)),
-        ({"training__fraction": 1.0, "privacy__secure_aggregation": True}, 30, Quota(30, 30, 20)),
+        ({"training__fraction": 1.0, "privacy__secure_aggregation": True}, 30, Quota(30, 30, 21)),
     ],
 )
 def test_the_quota(changes, eligible, quota):
@@ -39,7 +41,16 @@ def test_cohorts_are_uniform_and_ignore_the_order_of_joining():
 def test_honest_updates_pass_and_thousandfold_ones_do_not(examples, size):
     assert bounds.objection(Measure(examples, size, 0, size), SCALE) is None
     assert "more than usual" in bounds.objection(Measure(examples, 1000 * size, 0, size), SCALE)
-    assert "claims" in bounds.objection(Measure(1000 * examples, size, 0, size), SCALE)
+    assert bounds.influence(Measure(examples, size, 0, size), SCALE, TRAINING) == (examples, 1)
+
+
+@given(st.integers(1, 10**9), st.floats(0, 30))
+def test_whatever_a_client_claims_its_pull_on_the_model_is_bounded(examples, size):
+    weight, factor = bounds.influence(Measure(examples, size, 0, size), SCALE, TRAINING)
+    most = bounds.most_examples(SCALE)
+    assert 0 < weight <= min(examples, most)
+    pull = weight * factor * size * bounds.growth(examples, TRAINING)
+    assert pull <= 1.000001 * 30 * SCALE.largest_client * bounds.growth(most, TRAINING)
 
 
 @given(st.integers(0, 9), st.integers(1, 2000), st.floats(0, 3000), st.booleans())
@@ -55,7 +66,21 @@ def test_no_single_device_can_widen_the_bounds(honest, examples, size, committed
 @pytest.mark.parametrize("devices", [1, 3])
 def test_a_fleet_far_larger_than_the_plans_sample_soon_gets_in(devices):
     scale, honest, attempts = SCALE, Measure(100_000, 5.0, 0, 5.0), 0
-    while bounds.objection(honest, scale):
+    while bounds.influence(honest, scale, TRAINING) != (100_000, 1):
         witnesses = Witnesses(devices, dict.fromkeys(range(devices), honest))
         scale, attempts = bounds.adjusted(scale, witnesses, planned=SCALE, committed=False), attempts + 1
         assert attempts <= 5
+
+
+def test_a_private_sample_too_large_for_a_secure_sum_is_cut_at_random():
+    private = {"privacy__epsilon": 8.0, "privacy__secure_aggregation": True, "fleet__min_devices": 3000}
+    settings, names = demo_plan(**private).manifest.settings, [f"{at:04}" for at in range(3000)]
+    cohort, quota = choose(settings, names, round_number=1, attempt=0)
+    assert len(set(cohort)) == quota.goal == expected_cohort(settings) == 1000
+    assert 230 < sum(name >= "2000" for name in cohort) < 440
+
+
+@given(st.integers(2, 1000))
+def test_the_default_threshold_withstands_a_third_of_the_cohort_colluding(members):
+    settings = demo_plan(privacy__secure_aggregation=True, fleet__min_devices=members).manifest.settings
+    assert 2 * quota_for(settings, eligible=members).quorum - members > members // 3
