@@ -148,7 +148,7 @@ def _task_of(source: Source) -> Task:
     schema, y = source.schema, source.examples.y
     if schema.kind == "text":
         return "tokens"
-    if schema.target is not None:
+    if schema.label_scalings:
         return "regression"
     if y.size > len(y):
         return "binary" if np.isin(y, (0, 1)).all() else "regression"

@@ -4,6 +4,7 @@ Usage: python classify.py PACKAGE FILE.csv
 """
 
 import csv
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -34,7 +35,9 @@ def main(package: str, table: str) -> None:
         for row in csv.DictReader(file):
             outputs = model(x=np.array([encode(row, schema)], np.float32))["predictions"].ravel()
             if schema["task"] == "regression":
-                print(float(outputs[0]) * schema["target"]["scale"] + schema["target"]["mean"])
+                scalings = itertools.cycle(schema.get("targets") or [schema["target"]])
+                pairs = zip(outputs.tolist(), scalings, strict=False)
+                print(*(output * scaling["scale"] + scaling["mean"] for output, scaling in pairs))
             else:
                 number = int(outputs[0] > 0.5) if schema["task"] == "binary" else outputs.argmax()
                 print(schema["label_names"][number])

@@ -82,7 +82,7 @@ class Federation:
     def label_mix(self) -> dict[str, list[int]] | None:
         """Each client's training examples in each class, or None if the labels are not classes."""
         y = self.source.examples.y
-        if self.schema.target is not None or y.size != len(y) or not _are_classes(y):
+        if self.schema.label_scalings or y.size != len(y) or not _are_classes(y):
             return None
         labels = y.ravel().astype(np.int64)
         classes = max(len(self.schema.label_names), int(labels.max()) + 1)
@@ -114,7 +114,10 @@ class Split:
 
 
 def load_federation(experiment: Experiment) -> Federation:
-    return divide(_load_source(experiment), experiment.settings.data, seed=experiment.settings.training.seed)
+    source, settings = _load_source(experiment), experiment.settings
+    if source.schema.label_scalings and settings.training.target_accuracy is not None:
+        raise PocketfedError("training.target_accuracy has no effect when the label is a quantity; remove it")
+    return divide(source, settings.data, seed=settings.training.seed)
 
 
 def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
@@ -206,7 +209,7 @@ def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
         return partitions.iid(sizes, seed=seed)
     if kind == "shards":
         return partitions.shards(labels, sizes, each=least, seed=seed)
-    if source.schema.target is not None or not _are_classes(labels):
+    if source.schema.label_scalings or not _are_classes(labels):
         raise PocketfedError(
             'partition "dirichlet" needs labels that are classes; "shards" can sort quantities'
         )

@@ -18,11 +18,13 @@ def fitted(schema: Schema, source: Source, rows: Array) -> Schema:
     if columns and not any(column.width for column in columns):
         raise PocketfedError("the training rows have no values in any input column")
     channels = x.reshape(len(x), -1, len(schema.channels)) if schema.channels else x
+    outputs = y[rows].reshape(-1, len(schema.targets)).T if schema.targets else ()
     return dataclasses.replace(
         schema,
         columns=tuple(columns),
         channels=tuple(_scaling(channels[rows, :, at]) for at in range(len(schema.channels))),
         target=schema.target and _scaling(y[rows]),
+        targets=tuple(map(_scaling, outputs)),
     )
 
 

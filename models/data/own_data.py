@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketfed.models.data.examples import Examples
+from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.data.own_table import class_names, load_table
 from pocketfed.models.data.partitions import Partition, natural
 from pocketfed.models.data.source import Source
@@ -20,8 +20,10 @@ from pocketfed.models.inputs.folders import PHOTO_SUFFIXES, SUFFIXES, data_files
 from pocketfed.models.inputs.images import class_folder
 from pocketfed.models.inputs.reading import files_for, joined, read_stored
 from pocketfed.models.inputs.schema import MAX_COLUMNS, Kind, Scaling, Schema
+from pocketfed.models.inputs.words import has_lookalikes
 
 DEFAULT_IMAGE_SIZE = 64
+_UNLIKE_DEVIATIONS = 10
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(PHOTO_SUFFIXES, "images"),
@@ -82,9 +84,11 @@ def _load_arrays(
     examples = joined(parts, path)
     x, y = examples.x, examples.y
     with explained(path):
-        schema = Schema(label_names=class_names((), data) if data.classes else ())
-        if y.dtype.kind == "U":
-            schema = Schema(label_names=class_names(np.unique(y).tolist(), data))
+        found = np.unique(y).tolist() if y.dtype.kind == "U" else []
+        exact = has_lookalikes(found) or has_lookalikes(data.classes)
+        names = class_names(found, data, exact=exact) if found or data.classes else ()
+        schema = Schema(label_names=names, exact_labels=exact)
+        if found:
             examples = Examples(x, targets(y, schema))
         shape = (*x.shape[1:], 1) if x.ndim == 3 else x.shape[1:]
         is_picture = len(shape) == 3 and shape[2] in (1, 3) and 8 <= min(shape[:2]) <= max(shape[:2]) <= 2048
@@ -96,8 +100,11 @@ def _load_arrays(
                 raise PocketfedError(
                     f"can standardise {MAX_COLUMNS:,} values along the last axis, not {channels:,}"
                 )
-            target = Scaling() if task == "regression" else None
+            target = Scaling() if task == "regression" and y.size == len(y) else None
             schema = dataclasses.replace(schema, channels=(Scaling(),) * channels, target=target)
+        if y.size > len(y) and _scales_outputs(examples.y, data, task):
+            count = next(count for count in (y[0].size, y.shape[-1], 1) if count <= MAX_COLUMNS)
+            schema = dataclasses.replace(schema, targets=(Scaling(),) * count)
         named = [each for each in owners if each is not None]
         if 0 < len(named) < len(files):
             raise PocketfedError("only some of its files have a client array")
@@ -105,10 +112,28 @@ def _load_arrays(
     return source, [len(part) for part in parts]
 
 
+def _scales_outputs(y: Array, data: DataSettings, task: Task | None) -> bool:
+    """Whether to scale each of several outputs: if asked to, or if some would drown the others' loss."""
+    if data.scaling == "standard" and task == "regression":
+        return True
+    is_regression = task == "regression" or (task is None and y.dtype.kind == "f" and (y % 1).any())
+    # Labels within 1 may be meant for a last layer, such as a sigmoid, that could not reach scaled ones.
+    if data.scaling == "none" or not is_regression or np.abs(y).max() <= 1:
+        return False
+    deviations = y.std(axis=0)[y.min(axis=0) < y.max(axis=0)]
+    return bool((deviations * _UNLIKE_DEVIATIONS < deviations.max(initial=0)).any())
+
+
 def _image_schema(files: Sequence[Path], roots: Sequence[Path], data: DataSettings) -> Schema:
-    found = list(dict.fromkeys(map(class_folder, files, roots)))
+    found = list(map(class_folder, files, roots))
+    # Folders A and a are two classes if they lie side by side, and one if two people each made one.
+    siblings = collections.defaultdict(set)
+    for root, name in zip(roots, found, strict=True):
+        siblings[root].add(name)
+    exact = any(map(has_lookalikes, (*siblings.values(), data.classes)))
+    names = class_names(list(dict.fromkeys(found)), data, exact=exact)
     side = data.image_size or DEFAULT_IMAGE_SIZE
-    return Schema(kind="images", label_names=class_names(found, data), image_shape=(side, side, 3))
+    return Schema(kind="images", label_names=names, exact_labels=exact, image_shape=(side, side, 3))
 
 
 def _text_schema(data: DataSettings) -> Schema:

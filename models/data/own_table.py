@@ -41,17 +41,23 @@ def load_table(files: Sequence[Path], data: DataSettings, task: Task | None) -> 
     return Source(schema, Examples(values[:, : len(inputs)], y), None, owners, spellings), counts
 
 
-def class_names(found: Sequence[str], data: DataSettings) -> tuple[str, ...]:
-    """The classes that the experiment lists, which may include some that the sample lacks, or those found."""
-    names = tuple(map(tidy, data.classes)) or in_order({folded(name): tidy(name) for name in found}.values())
-    known = set(map(folded, names))
+def class_names(found: Sequence[str], data: DataSettings, *, exact: bool = False) -> tuple[str, ...]:
+    """The classes that the experiment lists, which may include some that the sample lacks, or those found.
+
+    Unless `exact`, the spellings of a word are one class.
+    """
+    key, shown = (str, str) if exact else (folded, tidy)
+    names = tuple(map(shown, data.classes)) or in_order({key(name): shown(name) for name in found}.values())
+    known = set(map(key, names))
     if len(known) < len(names):
-        raise PocketfedError("data.classes names a class twice (letter case does not tell classes apart)")
+        advice = "" if exact else " (letter case does not tell classes apart)"
+        raise PocketfedError(f"data.classes names a class twice{advice}")
     for name in (*found, *names):
-        if folded(name) not in known:
+        if key(name) not in known:
             raise PocketfedError(f"the data has the class {name!r:.60}, which data.classes lacks")
-        if np.isnan(word_code(name)):
-            raise PocketfedError(f"{name!r} cannot name a class, since it stands for a missing value")
+        if name.splitlines() != [name] if exact else np.isnan(word_code(name)):
+            reason = "is empty or has a line break" if exact else "stands for a missing value"
+            raise PocketfedError(f"{name!r:.60} cannot name a class, since it {reason}")
     if not 2 <= len(names) <= MAX_CLASSES:
         raise PocketfedError(f"there must be 2 to {MAX_CLASSES:,} classes, but the data has {len(names):,}")
     return names
@@ -93,8 +99,7 @@ def _read(
     for path in files:
         counts.append(0)
         with open_sheet(path, [column.name for column in columns]) as sheet:
-            reader = TableReader(sheet, columns, data.decimal, labelled=True)
-            for block in reader:
+            for block in TableReader(sheet, columns, data.decimal, labelled=True):
                 if has_client and (unowned := np.isnan(block.values[:, -2])).any():
                     raise PocketfedError(
                         block.fault(int(unowned.argmax()), -2, columns[-2].name, "names no client")
@@ -103,7 +108,7 @@ def _read(
                     spellings.setdefault(word_code(cell), tidy(cell))
                 blocks.append(block.values)
                 counts[-1] += len(block.rows)
-        reader.report_omissions(path)
+        sheet.omissions.warn(path)
     if not blocks:
         raise PocketfedError(f"{files[0]} has no row with a value in {columns[-1].name!r}")
     return np.concatenate(blocks), spellings, counts

@@ -1,5 +1,6 @@
 """Examples in an .npz file: `x`, `y` and, optionally, the `client` who holds each row."""
 
+import tokenize
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,10 @@ def read_unlabelled(path: Path) -> Array:
 
 
 def _read(path: Path, *needed: str) -> dict[str, Array]:
-    stored = read_npz(path)
+    try:
+        stored = read_npz(path)
+    except (RuntimeError, SyntaxError, TypeError, OverflowError, tokenize.TokenError) as fault:
+        raise PocketfedError(f"{path}: damaged ({fault})") from fault  # In the zip's or an array's header.
     arrays = {name.lower(): array for name, array in stored.items()}
     with explained(path, UnicodeDecodeError):
         if len(arrays) < len(stored) or not arrays.keys() >= set(needed):

@@ -8,13 +8,14 @@ from pocketfed.models.experiment.settings import Task
 from pocketfed.models.files import to_json, write_atomically
 from pocketfed.models.inputs.schema import MAX_DEVIATIONS, Column, Kind, Scaling, Schema
 from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.records import since
 
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
     """schema.json. docs/data.md explains each key; those that do not apply are empty."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     task: Task
     kind: Kind
     input_shape: tuple[int, ...]
@@ -26,6 +27,7 @@ class Description:
     crop: int | None
     label_names: tuple[str, ...]
     target: Scaling | None
+    targets: tuple[Scaling, ...] = since(2, ())
 
 
 def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
@@ -43,6 +45,7 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
         crop=schema.crop,
         label_names=names,
         target=schema.target,
+        targets=schema.targets,
     )
     write_atomically(folder / "schema.json", to_json(description))
     if names:

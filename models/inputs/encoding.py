@@ -12,8 +12,16 @@ from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.inputs.augmentation import centre_crops
 from pocketfed.models.inputs.schema import MAX_DEVIATIONS, Column, Scaling, Schema
-from pocketfed.models.inputs.words import positions, word_code
+from pocketfed.models.inputs.words import exact_position, positions
 from pocketfed.models.plan.model_spec import ModelSpec
+
+
+class RowsError(PocketfedError):
+    """Some rows of the array `name` are unfit, and the others, which are `valid`, may be sound."""
+
+    def __init__(self, name: str, complaint: str, valid: Array) -> None:
+        super().__init__(f"{name}[{valid.argmin()}] {complaint}")
+        self.name, self.complaint, self.valid = name, complaint, valid
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -55,13 +63,33 @@ def targets(y: Array, schema: Schema) -> Array:
     """Labels as the model learns them: names become their positions, and quantities are scaled."""
     if y.dtype.kind == "U":
         names, index = np.unique(y, return_inverse=True)
-        found = positions(np.array([word_code(str(name)) for name in names]), schema.label_names)
+        found = np.array([exact_position(name, schema.label_names) for name in names.tolist()])
         classes: Array = found[index].reshape(y.shape)
         _require(classes >= 0, y, "y", "one of the plan's classes")
         return classes
-    if schema.target is None:
+    if not schema.label_scalings:
         return y
-    return (y.astype(np.float64) - schema.target.mean) / schema.target.scale
+    mean, scale = _label_scaling(y, schema)
+    scaled: Array = (y.astype(np.float64) - mean) / scale
+    return scaled
+
+
+def in_label_units(outputs: Array, schema: Schema) -> Array:
+    """A model's outputs with the scaling of `targets` undone."""
+    if not schema.label_scalings:
+        return outputs
+    mean, scale = _label_scaling(outputs, schema)
+    quantities: Array = outputs.astype(np.float64) * scale + mean
+    return quantities
+
+
+def _label_scaling(y: Array, schema: Schema) -> tuple[Array, Array]:
+    """Means and scales in the shape of one row of `y`."""
+    scalings, shape = schema.label_scalings, y.shape[1:]
+    if np.prod(shape) % len(scalings):
+        raise PocketfedError(f"each row of y has shape {shape}, but the model has {len(scalings)} outputs")
+    means, scales = [each.mean for each in scalings], [each.scale for each in scalings]
+    return np.resize(means, shape), np.resize(scales, shape)
 
 
 def _encode_labels(y: Array, schema: Schema, spec: ModelSpec) -> Array:
@@ -139,4 +167,5 @@ def _whole(array: Array, name: str, limit: int | None) -> Array:
 def _require(valid: Array, array: Array, name: str, expected: str) -> None:
     if not valid.all():
         position = np.unravel_index(np.argmin(valid), valid.shape)
-        raise PocketfedError(f"{name}[{position[0]}] holds {array[position]}, but must be {expected}")
+        complaint = f"holds {array[position]!s:.60}, but must be {expected}"
+        raise RowsError(name, complaint, valid.reshape(len(valid), -1).all(axis=1))

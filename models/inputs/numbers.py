@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets write them, with decimal points or decimal commas."""
 
 import contextlib
+import itertools
 import math
 import re
 import unicodedata
@@ -24,6 +25,7 @@ _FORMS = {
 }
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _MARKS: tuple[DecimalMark, ...] = (".", ",")
+_VOTERS = 5  # So that one damaged cell does not decide for its column.
 
 
 def is_blank(cell: str) -> bool:
@@ -51,13 +53,11 @@ def read_number(cell: str, mark: DecimalMark) -> float | None:
 
 
 def shown_mark(cells: Sequence[str]) -> DecimalMark | None:
-    """The decimal mark of the first cell that can be read in one way only: 1,5 can, and 1,500 cannot."""
-    for cell in cells:
-        if "." in cell or "," in cell:
-            possible = [mark for mark in _MARKS if read_number(cell, mark) is not None]
-            if len(possible) == 1:
-                return possible[0]
-    return None
+    """The decimal mark of the first cells that can be read in one way only: 1,5 can, and 1,500 cannot."""
+    marked = (cell for cell in cells if "." in cell or "," in cell)
+    possible = ([mark for mark in _MARKS if read_number(cell, mark) is not None] for cell in marked)
+    votes = list(itertools.islice((marks[0] for marks in possible if len(marks) == 1), _VOTERS))
+    return max(votes, key=votes.count, default=None)
 
 
 def read_numbers(cells: Sequence[str], mark: DecimalMark) -> Array:

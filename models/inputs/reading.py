@@ -8,12 +8,13 @@ import numpy as np
 from pocketfed.models.data.examples import Examples
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.inputs.arrays import read_arrays
-from pocketfed.models.inputs.folders import SUFFIXES, data_files, has_suffix
+from pocketfed.models.inputs.folders import SUFFIXES, OnFault, data_files, has_suffix
 from pocketfed.models.inputs.images import class_folder, read_image
+from pocketfed.models.inputs.omissions import Omissions
 from pocketfed.models.inputs.schema import Kind, Schema
 from pocketfed.models.inputs.table import read_table
 from pocketfed.models.inputs.text import read_text
-from pocketfed.models.inputs.words import positions, word_code
+from pocketfed.models.inputs.words import exact_position, positions, word_code
 
 _EXPECTED: dict[Kind, str] = {
     "table": "a CSV or TSV file",
@@ -23,8 +24,8 @@ _EXPECTED: dict[Kind, str] = {
 }
 
 
-def files_for(path: Path, kind: Kind) -> list[Path]:
-    files = data_files(path, SUFFIXES[kind])
+def files_for(path: Path, kind: Kind, on_fault: OnFault | None = None) -> list[Path]:
+    files = data_files(path, SUFFIXES[kind], on_fault)
     # A table or a text that is named by itself may have any suffix.
     suits = not has_suffix(path, ".npz") if kind == "table" else kind == "text" or has_suffix(path, ".npz")
     if not files or (files == [path] and not suits):
@@ -32,19 +33,23 @@ def files_for(path: Path, kind: Kind) -> list[Path]:
     return files
 
 
-def read_stored(file: Path, root: Path, schema: Schema) -> Iterator[Examples]:
+def read_stored(
+    file: Path, root: Path, schema: Schema, omissions: Omissions | None = None
+) -> Iterator[Examples]:
     """The examples of one of `files_for(root)`, in blocks that are never empty."""
     if schema.kind == "table":
-        yield from read_table(file, schema)
+        yield from read_table(file, schema, omissions)
     elif schema.kind == "arrays" or has_suffix(file, ".npz"):
         yield read_arrays(file)[0]
     elif schema.kind == "images":
         name = class_folder(file, root)
         label = positions(np.array([word_code(name)]), schema.label_names)
+        if schema.exact_labels:
+            label[0] = exact_position(name, schema.label_names)
         if label[0] < 0:
             raise PocketfedError(f"{root / name} is not among the classes {list(schema.label_names)!r:.200}")
         yield Examples(read_image(file, schema.image_shape)[np.newaxis], label)
-    elif len(examples := read_text(file, schema.sequence_length)):
+    elif len(examples := read_text(file, schema.sequence_length, omissions)):
         yield examples
 
 

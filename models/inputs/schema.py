@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.models.records import Count, Positive, RecordError, Rule, at_most, between
+from pocketfed.models.records import Count, Positive, RecordError, Rule, at_most, between, since
 
 Kind = Literal["arrays", "images", "table", "text"]
 DecimalMark = Literal[".", ","]
@@ -43,7 +43,11 @@ class Column:
 class Schema:
     kind: Kind = "arrays"
     label_names: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
+    # Some classes differ only in spelling, as A and a do, so a folder's name must match its class exactly.
+    exact_labels: bool = since(2, False)
     target: Scaling | None = None  # Of a label that is a quantity.
+    # In its place, for several quantities: one for each, repeated if the flattened label is longer.
+    targets: Annotated[tuple[Scaling, ...], at_most(MAX_COLUMNS)] = since(2, ())
     holdout: Holdout = 0.0
     # Arrays: one scaling for each position along the last axis, or none.
     channels: Annotated[tuple[Scaling, ...], at_most(MAX_COLUMNS)] = ()
@@ -67,6 +71,10 @@ class Schema:
             raise RecordError("schema.augments needs schema.crop")
 
     @property
+    def label_scalings(self) -> tuple[Scaling, ...]:
+        return self.targets if self.target is None else (self.target,)
+
+    @property
     def holds_back(self) -> bool:
         """Whether devices keep some rows out of training, to score the model on."""
         return self.holdout > 0
@@ -81,6 +89,7 @@ class Schema:
             (worded, f"Every value that the training rows hold in {', '.join(worded)}."),
             (self.label_names, f"The names of the classes ({len(self.label_names):,})."),
             (self.target, "The mean and standard deviation of the label."),
+            (self.targets, f"The mean and standard deviation of each output ({len(self.targets):,})."),
             (self.kind == "images", "That the inputs are pixels, which devices scale from 0 to 255."),
         )
         return [sentence for applies, sentence in facts if applies]

@@ -5,13 +5,14 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.inputs.numbers import is_blank, is_number
+from pocketfed.models.inputs.omissions import Omissions
 from pocketfed.models.inputs.schema import MAX_COLUMNS
-from pocketfed.models.inputs.text import open_text
+from pocketfed.models.inputs.text import NOT_UTF8, is_garbled, open_text
 from pocketfed.models.inputs.words import folded, folded_name, tidy
 from pocketfed.models.records import suggestion
 
@@ -24,26 +25,32 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
 Row = tuple[int, list[str]]  # Its number, as a spreadsheet shows it, and its cells.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sheet:
     header: list[str]
     separator: str
-    blocks: Iterator[list[Row]]  # Data rows, each as long as the header.
-    remarks: list[str]  # On the rows that `blocks` has left out so far.
+    blocks: Iterator[list[Row]] = field(default_factory=lambda: iter(()))  # Data rows, as long as the header.
+    omissions: Omissions = field(default_factory=Omissions)  # What `blocks` has left out so far.
+    unended_row: int | None = None  # The last row, if no newline follows it.
 
 
 @contextlib.contextmanager
-def open_sheet(path: Path, names: Sequence[str]) -> Iterator[Sheet]:
+def open_sheet(path: Path, names: Sequence[str], omissions: Omissions | None = None) -> Iterator[Sheet]:
     """The table whose header has the most of `names`. Faults in the block get the file's name."""
-    with open_text(path) as lines:
+    omissions = omissions or Omissions()
+    with open_text(path, tolerant=omissions.tolerant) as lines:
         head = list(itertools.islice(lines, HEADER_WITHIN_LINES))
         separator, start, header = _find_header(head, names)
         if len(header) > MAX_COLUMNS:
             raise PocketfedError(f"has more than {MAX_COLUMNS:,} columns")
-        body = itertools.chain(head[start + 1 :], lines)
-        remarks: list[str] = []
-        rows = _data_rows(body, separator, header, start + 1, remarks)
-        yield Sheet([tidy(name) for name in header], separator, _blocks(rows, len(header), remarks), remarks)
+        if is_garbled("".join(header)):
+            raise PocketfedError(NOT_UTF8)
+        sheet = Sheet([tidy(name) for name in header], separator, omissions=omissions)
+        if not any(sheet.header) and any("\0" in line for line in head):
+            raise PocketfedError("has NUL bytes in place of a header, as after a power cut")
+        records = _records(itertools.chain(head[start + 1 :], lines), sheet, start + 1)
+        sheet.blocks = _blocks(_data_rows(records, header, sheet), len(header), omissions)
+        yield sheet
 
 
 def find_columns(header: Sequence[str], names: Iterable[str]) -> list[int]:
@@ -81,38 +88,69 @@ def _find_header(head: Sequence[str], names: Sequence[str]) -> tuple[str, int, l
     return found
 
 
-def _data_rows(
-    lines: Iterable[str], separator: str, header: list[str], number: int, remarks: list[str]
-) -> Iterator[Row]:
-    is_ended = True
+def _records(lines: Iterable[str], sheet: Sheet, number: int) -> Iterator[Row]:
+    """The cells of each row after row `number`. A quoted cell may run over several lines."""
+    taken: list[str] = []
 
     def trimmed() -> Iterator[str]:
-        nonlocal is_ended
         for line in lines:
-            is_ended = line.endswith("\n")
+            taken.append(line)
             yield line.rstrip(" \n") + "\n"
 
-    width = len(header)
+    omissions, width = sheet.omissions, len(sheet.header)
+    reader = csv.reader(trimmed(), delimiter=sheet.separator, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            for cells in reader:
+                if len(taken) > 1 and omissions.tolerant and len(cells) < width:
+                    raise csv.Error("it runs into the next row")
+                number += 1
+                if taken[-1][-1] != "\n":
+                    sheet.unended_row = number
+                if omissions.tolerant and is_garbled("".join(taken)):
+                    omissions.damage(f"row {number} is damaged, or {NOT_UTF8}")
+                else:
+                    yield number, cells
+                taken.clear()
+            return
+        except csv.Error as fault:
+            omissions.damage(f"row {number + 1} has a stray or unclosed quotation mark ({fault})")
+        # The open quotation mark swallowed the lines after it. Taken singly, none is read a third time.
+        for at, line in enumerate(taken[1:], number + 1):
+            yield from _records([line], sheet, at)
+        number += len(taken)
+        taken.clear()
+
+
+def _data_rows(records: Iterable[Row], header: list[str], sheet: Sheet) -> Iterator[Row]:
+    width, omissions = len(header), sheet.omissions
     named = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
     misfit, footer = "", 0  # Lone cells are notes if only a few of them, and no data, follow the table.
-    try:
-        for cells in csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True):
-            number += 1
-            if not any(cells) or _repeats(header, cells):
-                continue
-            if len(cells) == width and not misfit:
-                yield number, cells
-            elif len(cells) >= named and not any(cells[width:]) and not misfit:
-                yield number, (cells + [""] * width)[:width]
-            elif len(cells) < named and not is_ended:
-                remarks.append(f"left out row {number}, which is cut short")
-            elif not cells[0].startswith("#"):
-                misfit = misfit or f"row {number} does not have the header's {width} cells, but {len(cells)}"
-                if len(cells) > 1 or (footer := footer + 1) > _MOST_FOOTER_ROWS:
-                    raise PocketfedError(misfit)
-                remarks.append(f"left out row {number}, which seems to be a note")
-    except csv.Error as fault:
-        raise PocketfedError(f"row {number + 1} has a stray or unclosed quotation mark ({fault})") from fault
+    first = previous = 0  # The lengths of those rows.
+    for number, cells in records:
+        if not any(cells) or _repeats(header, cells):
+            continue
+        length = len(cells)
+        first = first or length
+        # Empty cells past the header's end are harmless, unless one row alone has them: it may be two rows.
+        is_odd = length > width and omissions.tolerant and length not in (first, previous)
+        previous = length
+        if length == width and not misfit:
+            yield number, cells
+        elif length >= named and not any(cells[width:]) and not misfit and not is_odd:
+            yield number, (cells + [""] * width)[:width]
+        elif length < named and number == sheet.unended_row:
+            if omissions.tolerant:
+                omissions.damage(f"row {number} is cut short", topic="last row")
+            else:
+                omissions.remark(f"left out row {number}, which is cut short")
+        elif not cells[0].startswith("#"):
+            fault = misfit or f"row {number} does not have the header's {width} cells, but {length}"
+            if omissions.tolerant or length > 1 or (footer := footer + 1) > _MOST_FOOTER_ROWS:
+                omissions.damage(fault)
+            else:
+                misfit = fault
+                omissions.remark(f"left out row {number}, which seems to be a note")
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:
@@ -120,16 +158,16 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
     return cells[-1] == header[-1] and cells[1:] == header[1:] and tidy(cells[0]) == tidy(header[0])
 
 
-def _blocks(rows: Iterator[Row], width: int, remarks: list[str]) -> Iterator[list[Row]]:
+def _blocks(rows: Iterator[Row], width: int, omissions: Omissions) -> Iterator[list[Row]]:
     size = max(_BLOCK_CELLS // max(width, 1), 64)
     block = list(itertools.islice(rows, size))
     if len(block) > 1 and _gives_units(block[0][1], [cells for _, cells in block[1:16]]):
-        remarks.append(f"left out row {block.pop(0)[0]}, which seems to give units")
+        omissions.remark(f"left out row {block.pop(0)[0]}, which seems to give units")
     for following in rows:
         yield block
         block = [following, *itertools.islice(rows, size)]
     if block and _gives_totals(block[-1][1], [cells for _, cells in block[:-1]]):
-        remarks.append(f"left out row {block.pop()[0]}, which seems to give totals")
+        omissions.remark(f"left out row {block.pop()[0]}, which seems to give totals", topic="totals")
     if block:
         yield block
 

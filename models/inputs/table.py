@@ -3,7 +3,6 @@
 import csv
 import functools
 import io
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +13,10 @@ import numpy as np
 from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.inputs.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
+from pocketfed.models.inputs.omissions import Omissions
 from pocketfed.models.inputs.schema import Column, DecimalMark, Schema
 from pocketfed.models.inputs.sheet import Row, Sheet, find_columns, open_sheet
-from pocketfed.models.inputs.words import as_cell, positions, tidy, word_code
-
-log = logging.getLogger(__name__)
+from pocketfed.models.inputs.words import as_cell, folded, positions, tidy, word_code
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,10 @@ class Block:
 
 
 class TableReader:
-    """Reads `columns` of one sheet. With `labelled`, rows that lack the last of them are left out."""
+    """Reads `columns` of one sheet. With `labelled`, rows that lack the last, the label, are left out.
+
+    A word must be among its column's categories, if it has any: else it is missing or, as a label, damaged.
+    """
 
     def __init__(
         self, sheet: Sheet, columns: Sequence[Column], decimal: DecimalMark | None, *, labelled: bool
@@ -43,16 +44,13 @@ class TableReader:
         self._places = find_columns(sheet.header, [column.name for column in columns]) if sheet.header else []
         self._marks: dict[int, DecimalMark] = {}
         self._unlabelled = 0
+        self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
 
     def __iter__(self) -> Iterator[Block]:
         for rows in self._sheet.blocks:
-            if kept := self._with_labels(rows) if self._labelled else rows:
-                yield self._read(kept)
-
-    def report_omissions(self, path: Path) -> None:
-        unlabelled = f"rows left out for having no {self._columns[-1].name!r}: {self._unlabelled:,}"
-        for remark in self._sheet.remarks + [unlabelled] * bool(self._unlabelled):
-            log.warning("%s: %s", path, remark)
+            kept = self._with_labels(rows) if self._labelled else rows
+            if kept and (block := self._sound_part(self._read(kept))).rows:
+                yield block
 
     def _with_labels(self, rows: list[Row]) -> list[Row]:
         place, is_word = self._places[-1], self._columns[-1].scaling is None
@@ -62,7 +60,10 @@ class TableReader:
         else:
             blanks = {label for label in labels if not label[-1:].isdigit() and is_blank(label)}
         kept = [row for row in rows if row[1][place] not in blanks] if blanks else rows
-        self._unlabelled += len(rows) - len(kept)
+        if blanks:
+            self._unlabelled += len(rows) - len(kept)
+            remark = f"rows left out for having no {self._columns[-1].name!r}: {self._unlabelled:,}"
+            self._sheet.omissions.remark(remark, topic="unlabelled")
         return kept
 
     def _read(self, rows: list[Row]) -> Block:
@@ -82,6 +83,42 @@ class TableReader:
             block.values[:, at] = list(map(word_code, cells[at])) if is_word else self._numbers(block, at)
         return block
 
+    def _sound_part(self, block: Block) -> Block:
+        omissions, faults = self._sheet.omissions, self._faults
+        for at, column in enumerate(self._columns):
+            if column.categories:
+                self._check_words(block, at)
+        for row in sorted(faults):
+            omissions.damage(faults[row])
+        last = len(block.rows) - 1
+        if omissions.tolerant and last not in faults and self._may_be_cut(block):
+            faults[last] = f"row {block.rows[last]} may be cut short, since no newline ends it"
+            omissions.damage(faults[last], topic="last row")
+        if not faults:
+            return block
+        kept, self._faults = [row for row in range(last + 1) if row not in faults], {}
+        cells = [[column[row] for row in kept] for column in block.cells]
+        return Block([block.rows[row] for row in kept], block.values[kept], cells)
+
+    def _check_words(self, block: Block, at: int) -> None:
+        column, codes, omissions = self._columns[at], block.values[:, at], self._sheet.omissions
+        new = np.flatnonzero((positions(codes, column.categories) < 0) & ~np.isnan(codes)).tolist()
+        if new and self._labelled and at == len(self._columns) - 1:
+            complaint = f"is not among the classes {list(column.categories)!r:.200}"
+            self._faults |= {row: block.fault(row, at, column.name, complaint) for row in new}
+        elif new and (topic := f"column {at}") not in omissions.remarks:
+            complaint = "is not among the plan's categories; such cells count as missing"
+            omissions.remark(block.fault(new[0], at, column.name, complaint), topic=topic)
+
+    def _may_be_cut(self, block: Block) -> bool:
+        """Whether the file ends in a cell that is read, and that could be the start of another value."""
+        place = len(self._sheet.header) - 1
+        if block.rows[-1] != self._sheet.unended_row or place not in self._places:
+            return False
+        at = self._places.index(place)
+        cell = folded(block.cells[at][-1])
+        return [word for word in map(folded, self._columns[at].categories) if word.startswith(cell)] != [cell]
+
     def _assumed_mark(self, block: Block, at: int) -> DecimalMark:
         """The decimal mark of a column in which every mark could also set off thousands."""
         if len(elsewhere := set(self._marks.values())) == 1:
@@ -99,26 +136,33 @@ class TableReader:
     def _numbers(self, block: Block, at: int) -> Array:
         mark = self._marks.get(at, ".")
         values = read_numbers(block.cells[at], mark)
-        if (wrong := np.abs(values) > LARGEST).any():
-            row = int(wrong.argmax())
+        for row in np.flatnonzero(np.abs(values) > LARGEST).tolist():
             complaint = "is not a number"
             if read_number(block.cells[at][row], mark) is not None:
                 complaint = "is too large"
             elif shown_mark([block.cells[at][row]]):
                 complaint = f"does not mark its decimals with {mark!r}, as the rest of the column does"
-            raise PocketfedError(block.fault(row, at, self._columns[at].name, complaint))
+            self._faults.setdefault(row, block.fault(row, at, self._columns[at].name, complaint))
         return np.where(np.isnan(values), np.nan, values + 0.0)  # Equal rows must have equal bits: no -0.0.
 
 
-def read_table(path: Path, schema: Schema, *, labelled: bool = True) -> Iterator[Examples]:
-    """Stored examples, a block at a time. Without labels, `y` holds each example's row number."""
-    columns = [*schema.columns, Column(schema.label, schema.target)] if labelled else schema.columns
-    with open_sheet(path, [column.name for column in columns]) as sheet:
-        reader = TableReader(sheet, columns, schema.decimal, labelled=labelled)
-        for block in _noting_new_words(reader, schema, path):
-            y = _labels(block, schema) if labelled else np.array(block.rows)
-            yield Examples(block.values[:, : len(schema.columns)], y)
-    reader.report_omissions(path)
+def read_table(
+    path: Path, schema: Schema, omissions: Omissions | None = None, *, labelled: bool = True
+) -> Iterator[Examples]:
+    """Stored examples, a block at a time. Without labels, `y` holds each example's row number.
+
+    What is left out goes to `omissions`, or else to the log.
+    """
+    label = Column(schema.label, schema.target, schema.label_names)
+    columns = [*schema.columns, label] if labelled else schema.columns
+    with open_sheet(path, [column.name for column in columns], omissions) as sheet:
+        for block in TableReader(sheet, columns, schema.decimal, labelled=labelled):
+            y = block.values[:, -1] if labelled else np.array(block.rows)
+            is_class = labelled and schema.target is None
+            x = block.values[:, : len(schema.columns)]
+            yield Examples(x, positions(y, schema.label_names) if is_class else y)
+    if omissions is None:
+        sheet.omissions.warn(path)
 
 
 def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Array:
@@ -130,8 +174,10 @@ def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Arr
         values = list(record.values())
         with explained(f"row {number}"):
             rows.append((number, ["" if values[at] is None else str(values[at]) for at in places(*record)]))
-    reader = TableReader(Sheet(names, ",", iter([rows]), []), schema.columns, schema.decimal, labelled=False)
-    return np.concatenate([block.values for block in _noting_new_words(reader, schema, "the rows")])
+    sheet = Sheet(names, ",", iter([rows]))
+    (block,) = TableReader(sheet, schema.columns, schema.decimal, labelled=False)
+    sheet.omissions.warn("the rows")
+    return block.values
 
 
 def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> bytes:
@@ -153,26 +199,3 @@ def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> 
 
 def _has_mark(text: str) -> bool:
     return "." in text or "," in text
-
-
-def _labels(block: Block, schema: Schema) -> Array:
-    if schema.target is not None:
-        return block.values[:, -1]
-    classes = positions(block.values[:, -1], schema.label_names)
-    if (classes < 0).any():
-        complaint = f"is not among the classes {list(schema.label_names)!r:.200}"
-        raise PocketfedError(block.fault(int(classes.argmin()), -1, schema.label, complaint))
-    return classes
-
-
-def _noting_new_words(reader: TableReader, schema: Schema, source: object) -> Iterator[Block]:
-    """Warn once for each column that holds a word which the sample did not."""
-    watched = {at: column for at, column in enumerate(schema.columns) if column.scaling is None}
-    for block in reader:
-        for at, column in list(watched.items()):
-            codes = block.values[:, at]
-            if (new := (positions(codes, column.categories) < 0) & ~np.isnan(codes)).any():
-                complaint = "is not among the plan's categories; such cells count as missing"
-                log.warning("%s: %s", source, block.fault(int(new.argmax()), at, column.name, complaint))
-                del watched[at]
-        yield block

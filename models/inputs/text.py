@@ -1,6 +1,7 @@
 """Plain text as examples for predicting the next byte."""
 
 import contextlib
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,28 +11,48 @@ import numpy as np
 
 from pocketfed.models.data.examples import Array, Examples
 from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.inputs.omissions import Omissions
 from pocketfed.models.plan.model_spec import PADDING_TOKEN
 
 # Byte b is the token b + 1.
 START_TOKEN = 257
 TOKENS = 258
 MAX_LINE_LENGTH = 2**24
+NOT_UTF8 = 'not UTF-8 text; save it as UTF-8 (in Excel, as "CSV UTF-8")'
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[Iterator[str]]:
-    """The lines of a UTF-8 file. A fault in the block is reported with the file's name."""
-    with explained(path), path.open(encoding="utf-8-sig") as file:
+def open_text(path: Path, *, tolerant: bool = False) -> Iterator[Iterator[str]]:
+    """The lines of a UTF-8 file. A fault in the block is reported with the file's name.
+
+    If `tolerant`, other bytes are left for `is_garbled` to find, and a line that is too long comes in pieces.
+    """
+    errors = "surrogateescape" if tolerant else "strict"
+    with explained(path), path.open(encoding="utf-8-sig", errors=errors) as file:
         try:
-            yield _lines(file)
+            yield _lines(file, tolerant)
         except UnicodeDecodeError as fault:
-            raise PocketfedError('not UTF-8 text; save it as UTF-8 (in Excel, as "CSV UTF-8")') from fault
+            raise PocketfedError(NOT_UTF8) from fault
 
 
-def read_text(path: Path, length: int) -> Examples:
+def is_garbled(text: str) -> bool:
+    return not text.isascii() and _UNDECODED.search(text) is not None
+
+
+def read_text(path: Path, length: int, omissions: Omissions | None = None) -> Examples:
     """Each line is a passage of its own, so that adding lines changes no earlier example."""
-    with open_text(path) as lines:
-        return windows((f"{line.rstrip()}\n" for line in lines if not line.isspace()), length)
+
+    def passages(lines: Iterable[str]) -> Iterator[str]:
+        for number, line in enumerate(lines, 1):
+            if omissions and (is_garbled(line) or "\0" in line or len(line) == MAX_LINE_LENGTH):
+                omissions.damage(f"line {number} is damaged, or {NOT_UTF8}")
+            elif not line.isspace():
+                yield f"{line.rstrip()}\n"
+
+    with open_text(path, tolerant=omissions is not None) as lines:
+        return windows(passages(lines), length)
 
 
 def windows(passages: Iterable[str], length: int) -> Examples:
@@ -65,8 +86,8 @@ def _as_bytes(text: str) -> bytes:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").encode()
 
 
-def _lines(file: TextIO) -> Iterator[str]:
+def _lines(file: TextIO, tolerant: bool) -> Iterator[str]:
     while line := file.readline(MAX_LINE_LENGTH):
-        if len(line) == MAX_LINE_LENGTH:
+        if len(line) == MAX_LINE_LENGTH and not tolerant:
             raise PocketfedError(f"has a line of more than {MAX_LINE_LENGTH:,} characters")
         yield line

@@ -59,6 +59,17 @@ def positions(codes: Array, words: Sequence[str]) -> Array:
     return np.where(known[found] == codes, found, -1)
 
 
+def exact_position(name: str, names: Sequence[str]) -> int:
+    """Where a name that a program wrote stands in `names`, which may have been tidied, or -1."""
+    return next((names.index(spelling) for spelling in (name, tidy(name)) if spelling in names), -1)
+
+
+def has_lookalikes(names: Iterable[str]) -> bool:
+    """Whether some of the names differ only as spellings of one word do."""
+    distinct = set(names)
+    return len(set(map(folded, distinct))) < len(distinct)
+
+
 def in_order(words: Iterable[str]) -> tuple[str, ...]:
     """Sorted as people would, with 2 before 10."""
 

@@ -63,15 +63,16 @@ def test_only_changed_files_are_read_again(tmp_path, plan, monkeypatch):
     assert len(holdings.train) + len(holdings.held_back) == 50
 
 
-def test_a_faulty_file_is_named_and_counts_once_it_is_mended(tmp_path, plan):
+def test_a_faulty_file_is_named_and_counts_once_it_is_mended(tmp_path, plan, caplog):
     (tmp_path / "a.csv").write_text(readings(20))
     data = LocalData(tmp_path)
     trained = len(data.holdings(*plan).train)
     (tmp_path / "b.csv").write_text(readings(20, seed=1).replace(",7,", ",seven,", 1))
-    with pytest.raises(PocketfedError, match=r"b\.csv: row 2, column 'firmware': 'seven' is not a number"):
-        data.holdings(*plan)
+    assert data.holdings(*plan).omitted_rows == 1
+    assert "b.csv: row 2, column 'firmware': 'seven' is not a number" in caplog.text
     (tmp_path / "b.csv").write_text(readings(20, seed=1))
     assert len(data.holdings(*plan).train) > trained
+    assert data.holdings(*plan).omitted_rows == 0
 
 
 def test_a_device_that_has_seen_one_class_numbers_it_as_the_plan_does(tmp_path, plan):
@@ -117,9 +118,9 @@ def test_links_that_lead_in_a_circle_count_each_file_once(tmp_path):
         ({"x": np.ones((2, 2))}, "one named y"),
         ({"x": np.ones((2, 2)), "y": [0]}, "x has 2 rows but y has 1"),
         ({"x": np.ones((2, 3)), "y": [0, 1]}, r"shape \(3,\), but the model needs \(2,\)"),
-        ({"x": [[1, 1], [1, np.nan]], "y": [0, 1]}, r"x\[1\] holds nan"),
-        ({"x": np.ones((2, 2)), "y": [0, 3]}, r"y\[1\] holds 3"),
-        ({"x": np.ones((2, 2)), "y": [0.5, 1]}, r"y\[0\] holds 0.5"),
+        ({"x": [[1, 1], [1, np.nan], [np.inf, 1]], "y": [0, 1, 2]}, r"x\[1\] holds nan"),
+        ({"x": np.ones((3, 2)), "y": [0, 3, 4]}, r"y\[1\] holds 3"),
+        ({"x": np.ones((2, 2)), "y": [0.5, 1.5]}, r"y\[0\] holds 0.5"),
         ({"x": np.ones((2, 2)), "y": ["a", "b"]}, r"y\[0\] holds a, but must be one of the plan's classes"),
         ({"x": np.array([{}, {}]), "y": [0, 1]}, "allow_pickle"),
     ],
