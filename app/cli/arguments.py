@@ -9,6 +9,28 @@ from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.file import Experiment, read_experiment
 
 
+class StoreOnce(argparse.Action):
+    """Stores an option's value, and refuses a second one, which argparse would silently put in its place."""
+
+    _filled: argparse.Namespace | None = None
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, *_: Any, **__: Any
+    ) -> None:
+        if self._filled is namespace:
+            raise argparse.ArgumentError(self, "is given twice, but takes one value")
+        self._filled = namespace
+        setattr(namespace, self.dest, values)
+
+
+class StrictParser(argparse.ArgumentParser):
+    """A parser whose options, and those of its subcommands, are `StoreOnce` unless they name an action."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, StoreOnce)
+
+
 def add_experiment(parser: argparse.ArgumentParser, *, out: str, out_help: str) -> None:
     parser.add_argument(
         "experiment", metavar="EXPERIMENT", type=Path, help="an experiment file, or its folder"
@@ -28,16 +50,24 @@ def add_changes(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_experiment(arguments: argparse.Namespace) -> Experiment:
-    return read_experiment(arguments.experiment).changed(chosen_changes(arguments))
+    varied = [axis.partition("=")[0].strip() for axis in getattr(arguments, "vary", ())]
+    changes = chosen_changes(arguments)
+    if twice := changes.keys() & varied:
+        raise PocketfedError(f"{min(twice)!r:.60} is given to both --set and --vary; keep one")
+    return read_experiment(arguments.experiment, changes, varied=varied)
 
 
 def chosen_changes(arguments: argparse.Namespace) -> dict[str, Any]:
-    changes = {}
+    changes: dict[str, Any] = {}
     for assignment in arguments.set:
-        key, equals, value = assignment.partition("=")
+        key, equals, text = assignment.partition("=")
         if not equals:
             raise PocketfedError(f"--set takes KEY=VALUE, not {assignment!r:.60}")
-        changes[key.strip()] = setting_value(value)
+        key, value = key.strip(), setting_value(text)
+        for earlier in changes:  # A whole table would replace its keys too.
+            if earlier.startswith(f"{key}.") or (earlier == key and changes[key] != value):
+                raise PocketfedError(f"--set gives {earlier!r:.60} two values; keep one")
+        changes[key] = value
     return changes
 
 
