@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pocketfed import Run, read_experiment
@@ -95,3 +96,17 @@ def test_a_stored_run_that_holds_such_a_key_resumes_without_it(tmp_path):
     (run.path / "plan" / "manifest.json").write_bytes(to_json(manifest))
     assert main(["simulate", str(stored), "--out", str(run.path), "--set", "training.rounds=4"]) == 0
     assert len(run.metrics()) == 4
+
+
+@pytest.mark.parametrize(
+    ("y", "outputs"), [(np.arange(40) / 7, 1), (np.arange(40) % 2, 2)], ids=["quantity", "unscored"]
+)
+def test_a_target_accuracy_that_the_run_cannot_measure_is_refused(tmp_path, capsys, y, outputs):
+    np.savez(tmp_path / "a.npz", x=np.arange(40.0).reshape(40, 1), y=y)
+    layers = f"[keras.Input((1,)), keras.layers.Dense({outputs})]"
+    (tmp_path / "model.py").write_text(f"import keras\ndef build(): return keras.Sequential({layers})\n")
+    data = f'path = "a.npz"\nclients = 2\nholdout = {0.2 if outputs == 1 else 0}'
+    (tmp_path / "experiment.toml").write_text(f'[model]\nfile = "model.py"\n[data]\n{data}\n')
+    options = ["--out", str(tmp_path / "run"), "--set", "training.target_accuracy=0.9"]
+    assert main(["simulate", str(tmp_path), *options]) == 1
+    assert "training.target_accuracy has no effect" in capsys.readouterr().err
