@@ -31,6 +31,8 @@ def set_up(experiment: Experiment, federation: Federation) -> Setup:
         settings.model, settings.training, folder=experiment.folder, sample=federation.sample()
     )
     _check_privacy(settings, learner)
+    if learner.spec.task == "regression" and settings.training.target_accuracy is not None:
+        raise PocketfedError("training.target_accuracy has no effect in regression; remove it")
     return Setup(experiment, settings, federation, learner, FedAvg(learner, settings))
 
 

@@ -11,7 +11,7 @@ from pocketfed.edge_client.state import find_state
 from pocketfed.models.data.examples import Array
 from pocketfed.models.errors import explained
 from pocketfed.models.inputs.description import class_labels
-from pocketfed.models.inputs.encoding import encode_inputs
+from pocketfed.models.inputs.encoding import encode_inputs, in_label_units
 from pocketfed.models.inputs.text import token_text
 from pocketfed.models.inputs.unlabelled import RawInputs, read_inputs
 from pocketfed.models.plan.model_spec import PADDING_TOKEN
@@ -74,10 +74,10 @@ class Predictor:
                     yield Prediction(inputs.file, row, *answer, scores)
 
     def _outputs(self, x: Array) -> Array:
-        outputs, target = self._runtime.infer(self._weights, x), self._schema.target
+        outputs = self._runtime.infer(self._weights, x)
         if self._continues_text:
             outputs = outputs[np.arange(len(x)), np.count_nonzero(x != PADDING_TOKEN, axis=1) - 1]
-        return outputs if target is None else outputs.astype(np.float64) * target.scale + target.mean
+        return in_label_units(outputs, self._schema)
 
     def _answers(
         self, outputs: Array

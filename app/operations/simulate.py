@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.file import Experiment, as_experiment
 from pocketfed.models.runs.folder import Run, RunRecord
 from pocketfed.models.runs.observer import Observer
@@ -31,6 +32,12 @@ def simulate(
     observer = observer or Observer()
     experiment = as_experiment(experiment).changed(_CENTRAL if central else {})
     setup = prepare(experiment, observer, clients=clients, test=test)
+    settings, data = setup.settings, setup.federation
+    is_scored = data.source.test is not None or (data.schema.holds_back and not settings.privacy.is_on)
+    if settings.training.target_accuracy is not None and not is_scored:
+        raise PocketfedError(
+            "training.target_accuracy has no effect with nothing to score on; add a test set"
+        )
     from pocketfed.tff_pipeline import export, simulator
 
     plan, federation = export.make_plan(setup), setup.federation

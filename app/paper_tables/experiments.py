@@ -54,7 +54,7 @@ def cell_for(entry: Entry, rates: Sequence[float], changes: Values, out: Path) -
         "training.rounds": _CENTRAL_EPOCHS if is_central else _rounds_allowed(entry),
         "fleet.bounds": False,  # The paper averages every update, however large.
     }
-    experiment = Experiment(Settings(model=ModelSettings(name="2nn"))).changed({**preset, **changes})
+    experiment = Experiment(Settings(model=ModelSettings(name="2nn"))).changed(preset).changed(changes)
     (cell,) = cells_of(experiment, {RATE: rates}, out / entry.name)
     return cell
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.experiment.unused import in_effect
 from pocketfed.models.files import remove_drafts, to_json, to_npz, write_atomically
 from pocketfed.models.plan.folder import Plan, rewrite_manifest, write_plan
 from pocketfed.models.plan.manifest import Manifest
@@ -140,7 +141,8 @@ def _changes(
     if stored_record.kind != record.kind:
         yield f"it is a {stored_record.kind}'s, not a {record.kind}'s"
     settings = [
-        f"{key} was {was!r}, now {now!r}" for key, was, now in differences(stored.settings, wanted.settings)
+        f"{key} was {was!r}, now {now!r}"
+        for key, was, now in differences(in_effect(stored.settings), in_effect(wanted.settings))
     ]
     yield from settings
     if not settings:  # Otherwise these would only repeat the cause.

@@ -82,7 +82,8 @@ def _points(axes: Mapping[str, list[object]]) -> list[Values]:
 
 
 def _trial(experiment: Experiment, values: Values, rates: Values, out: Path) -> Trial:
-    return Trial(rates, experiment.changed({**values, **rates}), out / _folder_name({**values, **rates}))
+    changes = {**values, **rates}
+    return Trial(rates, experiment.changed(changes, varied=values), out / _folder_name(changes))
 
 
 def _folder_name(values: Values) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.experiment.unused import in_effect
 from pocketfed.models.files import read_json, to_json, write_atomically
 from pocketfed.models.records import differences
 from pocketfed.models.runs.folder import CHECKPOINT, Run
@@ -126,7 +127,9 @@ def note_divergence(trial: Trial, reason: str) -> None:
 def _require_same_settings(trial: Trial, run: Run) -> None:
     changes = [
         f"{key} was {was!r}, now {now!r}"
-        for key, was, now in differences(run.manifest().settings, trial.experiment.settings)
+        for key, was, now in differences(
+            in_effect(run.manifest().settings), in_effect(trial.experiment.settings)
+        )
         if key not in _NOT_COMPARED and (key, now) != ("fleet.min_devices", None)
     ]
     if changes:
