@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import math
 import os
 import secrets
 import shutil
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from pocketfed.models.data.examples import Array
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.errors import PocketfedError, explained, reporting_shortages
 from pocketfed.models.records import Record, format_needed, plain, read_record
 
 MAX_ARRAY_BYTES = 16 * 2**30
@@ -32,6 +33,9 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: 
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as fault:
+        fault.filename = str(path)  # A failed write names no file, and a failed open only the draft.
+        raise
     finally:
         draft.unlink(missing_ok=True)
     if durable and os.name == "posix":  # The rename itself is durable only once its folder is.
@@ -60,13 +64,14 @@ def new_folder(folder: Path) -> Iterator[Path]:
     target = folder.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
     try:
-        draft.mkdir(parents=True)
-        yield draft
-        if target.exists():  # It may be a shell's working directory or a mount, so it has to stay.
-            for entry in draft.iterdir():
-                shutil.move(entry, target)
-        else:
-            draft.rename(target)
+        with reporting_shortages(folder):
+            draft.mkdir(parents=True)
+            yield draft
+            if target.exists():  # It may be a shell's working directory or a mount, so it has to stay.
+                for entry in draft.iterdir():
+                    shutil.move(entry, target)
+            else:
+                draft.rename(target)
     except OSError as fault:
         raise PocketfedError(f"cannot write {folder}: {fault.strerror}") from fault
     finally:
@@ -106,7 +111,7 @@ def to_npz(*ordered: Array, named: Mapping[str, Any] | None = None) -> bytes:
 
 def read_npz(path: Path) -> dict[str, Array]:
     """The arrays of an .npz file, in the order in which they were saved."""
-    with explained(path, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    with explained(path, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise PocketfedError("not a complete .npz file, as numpy.savez writes one")
@@ -119,7 +124,12 @@ def read_npz(path: Path) -> dict[str, Array]:
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     with explained(f"array {member.filename[:-4]!r}", ValueError), archive.open(member) as file:
-        array: Array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+        try:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+        except MemoryError as fault:  # NumPy's has the shape that it was asked for.
+            if math.prod(getattr(fault, "shape", ())) > member.file_size:
+                raise PocketfedError("its header claims more numbers than it holds") from fault
+            raise
     return array
 
 

@@ -3,18 +3,21 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, reporting_shortages
 
 Interpreter = Any
 
 _RUNTIMES = ("ai_edge_litert", "tflite_runtime")
 _STDERR = 2
+# When an allocation fails, LiteRT says nothing at all, or that XNNPACK could not set up its runtime.
+_NO_MEMORY = re.compile(r"^$|failed to (create XNNPACK|reshape) runtime|failed to allocate", re.IGNORECASE)
 _first_load = threading.Lock()
 
 
@@ -23,18 +26,27 @@ def load_interpreter(content: bytes, *, threads: int = 1) -> Interpreter:
     runtime = installed_runtime()
     # The runtimes announce XNNPACK once in a process, so the lock is taken and never given back.
     quiet = _without_notices() if _first_load.acquire(blocking=False) else contextlib.nullcontext()
-    try:
-        with quiet:
-            interpreter = runtime.Interpreter(
-                model_content=content,
-                num_threads=threads,
-                # The compiler's order of ops keeps memory low, and clustering would change it.
-                experimental_disable_delegate_clustering=True,
-            )
-            interpreter.allocate_tensors()
-    except (ValueError, RuntimeError) as error:
-        raise PocketfedError(f"LiteRT cannot load the model: {' '.join(str(error).split()):.200}") from error
+    with reporting_faults("LiteRT cannot load the model"), quiet:
+        interpreter = runtime.Interpreter(
+            model_content=content,
+            num_threads=threads,
+            # The compiler's order of ops keeps memory low, and clustering would change it.
+            experimental_disable_delegate_clustering=True,
+        )
+        interpreter.allocate_tensors()
     return interpreter
+
+
+@contextlib.contextmanager
+def reporting_faults(context: str) -> Iterator[None]:
+    """LiteRT tells a lack of memory from its other faults only in words."""
+    with reporting_shortages():
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            if _NO_MEMORY.search(str(error)):
+                raise MemoryError from error
+            raise PocketfedError(f"{context}: {' '.join(str(error).split()):.200}") from error
 
 
 def installed_runtime() -> Any:

@@ -1,19 +1,20 @@
 """Training, scoring and predicting through the signatures of model.tflite, with NumPy and LiteRT alone."""
 
-import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pocketfed.models.data.examples import Array, Examples, Vector
 from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.litert import Interpreter, load_interpreter
+from pocketfed.models.plan.litert import Interpreter, load_interpreter, reporting_faults
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.plan.schedule import Steps, calls
 from pocketfed.models.rounds.randomness import Epoch
+
+_FAILED = "the model failed on this data"  # Such as a column of ids beyond an embedding's table.
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ class Runtime:
             for start in range(0, total, rows):
                 used = min(rows, total - start)
                 block = slice(start, start + rows) if used == rows else start + np.arange(rows) % used
-                with _reporting_faults():
+                with reporting_faults(_FAILED):
                     outputs = runner(**tensors, **{name: data[block] for name, data in columns.items()})
                 for name, values in outputs.items():
                     results[name][start : start + used] = values[:used]
@@ -161,7 +162,7 @@ class _TrainSignature:
         """Compute the update for `steps`, and return their loss summed over examples."""
         x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
         self.feed(y=y[steps.rows], mask=steps.mask, count=steps.labels, seed=steps.seed)
-        with _reporting_faults():
+        with reporting_faults(_FAILED):
             self._interpreter.invoke()
         return float(sum(map(operator.mul, self._views["loss"]().tolist(), steps.batch_examples.tolist())))
 
@@ -188,11 +189,3 @@ def _checked(what: str, values: Array, shape: tuple[int, ...], dtype: str, limit
     if limit is not None and values.size and not 0 <= values.min() <= values.max() < limit:
         raise PocketfedError(f"the model takes {what} from 0 to {limit - 1}, and some lie outside that range")
     return np.ascontiguousarray(values, dtype)
-
-
-@contextlib.contextmanager
-def _reporting_faults() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # Data can cause this, such as a column of ids beyond an embedding's table.
-        raise PocketfedError(f"the model failed on this data: {' '.join(str(error).split()):.200}") from error
