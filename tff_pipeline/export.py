@@ -1,8 +1,6 @@
 """From an experiment to a plan."""
 
-import ast
 import dataclasses
-import hashlib
 import statistics
 from pathlib import PurePath
 
@@ -32,23 +30,26 @@ def make_plan(setup: Setup) -> Plan:
     largest = max(federation.sizes, key=federation.sizes.__getitem__)
     model_graph, server_graph = compile_model(learner), compile_server(setup.fedavg)
     examples = federation.client(largest, learner.spec).take(slice(_PROBE_EXAMPLES))
-    check_model(
-        learner,
-        model_graph,
-        for_epoch(examples, federation.schema, 0) if federation.schema.augments else examples,
-    )
+    with learner.own_code():
+        check_model(
+            learner,
+            model_graph,
+            for_epoch(examples, federation.schema, 0) if federation.schema.augments else examples,
+        )
+        saved_keras = learner.save_keras()
+    code = learner.project.digest() if learner.project else None
     manifest = Manifest(
         settings=_without_folders(setup.settings),
         model=learner.spec,
         schema=federation.schema,
         scale=_probe_scale(setup, Runtime(model_graph, learner.spec), largest),
         optimizer=optimizer_slots(setup.fedavg),
-        origin=Origin(_code_digest(setup), fingerprint(learner.initial_weights), federation.fingerprint()),
+        origin=Origin(code, fingerprint(learner.initial_weights), federation.fingerprint()),
         model_graph=BlobRef.of(model_graph),
         server_graph=BlobRef.of(server_graph),
         budget=calibrate(setup.settings),
     )
-    return Plan(manifest, model_graph, server_graph, learner.initial_weights, learner.save_keras())
+    return Plan(manifest, model_graph, server_graph, learner.initial_weights, saved_keras)
 
 
 def _probe_scale(setup: Setup, runtime: Runtime, client: str) -> Scale:
@@ -80,12 +81,3 @@ def _without_folders(settings: Settings) -> Settings:
         model=dataclasses.replace(model, file=name(model.file)),
         data=dataclasses.replace(data, dir=None, path=name(data.path), test_path=name(data.test_path)),
     )
-
-
-def _code_digest(setup: Setup) -> str | None:
-    """Of the syntax tree, so that a run survives new comments and formatting."""
-    model = setup.settings.model
-    if model.file is None:
-        return None
-    path = setup.experiment.folder / model.source[0]
-    return hashlib.sha256(ast.dump(ast.parse(path.read_bytes())).encode()).hexdigest()

@@ -1,5 +1,6 @@
 """A Keras model made ready for federated training in TensorFlow."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pocketfed.models.plan.runtime import Score
 from pocketfed.models.training.archive import archive_model
 from pocketfed.models.training.inspection import inspect_model
 from pocketfed.models.training.loading import build_model, reporting_faults, seeded
+from pocketfed.models.training.project import Project
 from pocketfed.models.training.stateless import learning_batch_norms, refusal
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
 
@@ -24,6 +26,8 @@ SPLIT_BATCH_NORM = "needs each batch whole, but {}; use GroupNormalization or La
 
 class Learner:
     """A model's traced step and scoring. Nothing here reads or changes the Keras variables after tracing."""
+
+    project: Project | None = None
 
     def __init__(
         self, keras_model: keras.Model, training: TrainingSettings, sample: Examples, task: Task | None = None
@@ -105,6 +109,10 @@ class Learner:
             loss[rows], correct[rows] = scores["loss"], scores["correct"]
         return Score.of(self.spec, examples.y, loss=loss, correct=correct)
 
+    def own_code(self) -> contextlib.AbstractContextManager[None]:
+        """Call the Keras model within this, since its layers may import the modules beside its file."""
+        return self.project.active() if self.project else contextlib.nullcontext()
+
     def save_keras(self) -> bytes:
         """The model as a .keras file that also holds what `package_model` needs to do without its code."""
         return archive_model(self.keras_model, self.scoring)
@@ -124,8 +132,12 @@ def build_learner(
     model: ModelSettings, training: TrainingSettings, *, folder: Path, sample: Examples
 ) -> Learner:
     """The learner for an experiment's model. `sample` is training data with all of the labels' variety."""
-    with TRACING, seeded(training.seed), reporting_faults(model, folder):
-        return Learner(build_model(model, folder), training, sample, model.task)
+    project = None if model.file is None else Project(folder / model.source[0])
+    own_code = project.active() if project else contextlib.nullcontext()
+    with own_code, TRACING, seeded(training.seed), reporting_faults(model, folder):
+        learner = Learner(build_model(model, project), training, sample, model.task)
+    learner.project = project
+    return learner
 
 
 def _add(left: Sequence[tf.Tensor], right: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -3,40 +3,34 @@
 import contextlib
 import random
 import re
-import sys
 import traceback
-import types
 from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, reporting_shortages
 from pocketfed.models.experiment.settings import ModelSettings
 from pocketfed.models.records import suggestion
 from pocketfed.models.training.architectures import NAMED_MODELS
+from pocketfed.models.training.project import Project
 
-# The user's file runs under this name, so that whatever it is called it shadows no other module.
-_MODULE = "pocketfed_user_model"
 _WRAPPINGS = ("Exception encountered when calling layer", "in user code:")
 
 
-def build_model(settings: ModelSettings, folder: Path) -> keras.Model:
-    if settings.name is not None:
-        return NAMED_MODELS[settings.name]()
-    file, function = settings.source
-    path = folder / file
+def build_model(settings: ModelSettings, project: Project | None) -> keras.Model:
+    if project is None:
+        return NAMED_MODELS[str(settings.name)]()
+    path, function = project.file, settings.source[1]
     if not path.is_file():
         raise PocketfedError(f"model.file: there is no file {path}")
-    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
-    module.__file__ = str(path)
-    with _importing_from(path.parent):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        build = getattr(module, function, None)
-        if not callable(build):
-            raise PocketfedError(f"{path} has no function {function!r}{suggestion(function, vars(module))}")
-        model = build()
+    module = project.run()
+    build = getattr(module, function, None)
+    if not callable(build):
+        raise PocketfedError(f"{path} has no function {function!r}{suggestion(function, vars(module))}")
+    model = build()
     if not isinstance(model, keras.Model):
         raise PocketfedError(f"{path}: {function}() must return a Keras model, not {type(model).__name__}")
     return model
@@ -59,7 +53,11 @@ def seeded(seed: int) -> Iterator[None]:
 def reporting_faults(settings: ModelSettings, folder: Path) -> Iterator[None]:
     """Turn whatever the user's code raises into one line that gives the file and line."""
     try:
-        yield
+        with reporting_shortages():
+            try:
+                yield
+            except tf.errors.ResourceExhaustedError as fault:
+                raise MemoryError from fault
     except (Exception, SystemExit) as caught:
         error = _unwrapped(caught)
         if isinstance(error, PocketfedError) or settings.file is None:
@@ -81,12 +79,3 @@ def _unwrapped(error: BaseException) -> BaseException:
     while error.__context__ and str(error).lstrip().startswith(_WRAPPINGS):
         error = error.__context__
     return error
-
-
-@contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))

@@ -53,6 +53,8 @@ def pack_inputs(sources: Sources) -> bytes:
             path.stat()
             if key == "model.file":
                 found += [file for file in path.parent.iterdir() if file.suffix in _MODEL_SUFFIXES]
+                for package in path.parent.glob("*/__init__.py"):
+                    found += package.parent.rglob("*.py")
         files |= {f"{key}/{file.relative_to(path.parent).as_posix()}": file for file in found}
     return _zipped(files, "the experiment's files")
 

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from pocketfed.models.errors import PocketfedError
@@ -34,7 +32,7 @@ def work(
 ) -> bytes | str:
     """The run's parcel after about `seconds` at most, or else what went wrong."""
     with tempfile.TemporaryDirectory(prefix="pocketfed-") as folder, contextlib.ExitStack() as building:
-        building.enter_context(_alone_with_code_in(folder))
+        building.enter_context(_BUILDING)
         deadline = time.monotonic() + seconds
 
         def on_round(_: RoundMetrics) -> None:
@@ -51,16 +49,3 @@ def work(
             return pack_run(out)
         except PocketfedError as fault:
             return str(fault).replace(str(out), "the folder").replace(f"{folder}/", "")
-
-
-@contextlib.contextmanager
-def _alone_with_code_in(folder: str) -> Iterator[None]:
-    """Modules imported from `folder` are then forgotten, or the next sweep would get this one's code."""
-    with _BUILDING:
-        known = set(sys.modules)
-        try:
-            yield
-        finally:
-            for name in set(sys.modules) - known:
-                if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(folder):
-                    del sys.modules[name]
