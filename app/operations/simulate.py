@@ -1,15 +1,18 @@
 """`pocketfed.simulate`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
+from pocketfed.models.experiment.data_settings import DataSettings
 from pocketfed.models.experiment.file import Experiment, as_experiment
-from pocketfed.models.runs.folder import Run, RunRecord
+from pocketfed.models.experiment.settings import FleetSettings, Settings
+from pocketfed.models.runs.folder import CHECKPOINT, Run, RunRecord
 from pocketfed.models.runs.observer import Observer
 from pocketfed.models.runs.writer import open_run
 from pocketfed.workstation import prepare
 
-_CENTRAL = {"data.partition": "iid", "data.clients": 1, "fleet.min_devices": 1}
+_PARTITION_KEYS = ("shards_per_client", "alpha", "imbalance", "max_clients")
 
 
 def simulate(
@@ -29,7 +32,10 @@ def simulate(
     `tf.data.Dataset`. `threads` clients train at once, by default one on each core.
     """
     observer = observer or Observer()
-    experiment = as_experiment(experiment).changed(_CENTRAL if central else {})
+    experiment = as_experiment(experiment)
+    if central:
+        experiment = Experiment(_central(experiment.settings, Path(out)), experiment.folder)
+        clients = None if clients is None else _pooled(clients)
     setup = prepare(experiment, observer, clients=clients, test=test)
     from pocketfed.tff_pipeline import export, simulator
 
@@ -38,3 +44,21 @@ def simulate(
     with open_run(Path(out), plan, record) as run:
         simulator.simulate(setup, run, observer, threads=threads)
     return Run(out)
+
+
+def _central(settings: Settings, out: Path) -> Settings:
+    """Only the model, the data and SGD's own settings are kept, so any other table has its defaults."""
+    unset = {key: getattr(DataSettings, key) for key in _PARTITION_KEYS}
+    # Bounds have no other client to compare with, but a run that began with them has to keep them.
+    bounds = (out / CHECKPOINT).is_file() and Run(out).manifest().settings.fleet.bounds
+    return Settings(
+        model=settings.model,
+        data=dataclasses.replace(settings.data, partition="iid", clients=1, **unset),
+        training=dataclasses.replace(settings.training, proximal=0.0),
+        fleet=FleetSettings(min_devices=1, bounds=bounds),
+    )
+
+
+def _pooled(clients: Any) -> Any:
+    everything = clients.create_tf_dataset_from_all_clients(seed=0)
+    return clients.from_clients_and_tf_fn(["0"], lambda _: everything)
