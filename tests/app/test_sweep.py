@@ -2,7 +2,6 @@
 
 import csv
 import socket
-import sys
 import tempfile
 
 import distributed
@@ -73,7 +72,6 @@ def swept(project):
         sweep(project, grid, project / "out", observer=Stints(stop_after=1))
     sweep(project, grid, project / "out", observer=resumed)
     (result,) = sweep(project, GRID, project / "out", observer=resumed)
-    del sys.modules["sweep_width"]
     return result, resumed.started
 
 
@@ -109,7 +107,6 @@ def test_other_settings_or_data_are_refused(project, swept, tmp_path):
 def test_the_command_prints_a_row_for_each_cell(project, capsys):
     options = "--vary training.batch_size=full,5 --set training.rounds=2 --set training.target_accuracy=1"
     assert main(["sweep", str(project), "--out", str(project / "sizes"), *options.split()]) == 0
-    del sys.modules["sweep_width"]
     heading, full, five, _ = capsys.readouterr().out.splitlines()
     assert heading.split()[:4] == ["batch_size", "rounds", "to", "target"]
     assert (full.split()[:2], five.split()[:2]) == (["full", ">2"], ["5", ">2"])
@@ -215,3 +212,26 @@ def test_a_missing_scheduler_is_named(project, monkeypatch, tmp_path):
         with pytest.raises(pocketfed.PocketfedError, match=f"cannot reach a Dask scheduler at '{address}'"):
             sweep(project, GRID, tmp_path / "out", cluster=address)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_private_sweep_given_more_rounds_ends_with_its_budget(project, tmp_path):
+    class FewStints(Stints):
+        def stint_started(self, *stint):
+            super().stint_started(*stint)
+            assert len(self.started) == 1
+
+    private = {"privacy.epsilon": 8, "training.fraction": 1, "training.target_accuracy": None}
+    for rounds in 1, 3:
+        experiment = pocketfed.read_experiment(project).changed(private | {"training.rounds": rounds})
+        (result,) = sweep(experiment, {RATE: [GOOD]}, tmp_path, observer=FewStints())
+        assert result.best.rounds == 1
+
+
+def test_a_cluster_is_sent_the_packages_beside_the_model(tmp_path):
+    project = write_project(tmp_path / "project")
+    for name in "parts/__init__.py", "parts/deep/blocks.py", "parts/key.pem", "venv/library.py":
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).touch()
+    parcels.unpack(parcels.pack_inputs((("model.file", project / "model.py"),)), tmp_path / "sent")
+    sent = {file.name for file in (tmp_path / "sent").rglob("*") if file.is_file()}
+    assert sent == {"model.py", "sweep_width.py", "__init__.py", "blocks.py"}

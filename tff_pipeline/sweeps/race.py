@@ -4,13 +4,14 @@ A cell's rates advance together in stages, the leader first. So a poor rate is r
 at which a good one reaches the target, and the result is that of running every rate to the end.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 
 from pocketfed.models.runs.observer import Observer
 from pocketfed.tff_pipeline.sweeps.grid import Cell, Trial
-from pocketfed.tff_pipeline.sweeps.standings import CellResult, read_standing
+from pocketfed.tff_pipeline.sweeps.standings import CellResult, Standing, read_standing
 from pocketfed.tff_pipeline.sweeps.stints import Stint, Workers
 
 _FIRST_STAGE_EPOCHS = 25
@@ -41,7 +42,7 @@ def race(results: Sequence[CellResult], workers: Workers, observer: SweepObserve
             running[stint.trial] = cell
         trial = workers.wait().trial
         cell = running.pop(trial)
-        standings = (read_standing(trial) if old.trial is trial else old for old in latest[cell].standings)
+        standings = (_after_stint(old) if old.trial is trial else old for old in latest[cell].standings)
         latest[cell] = CellResult(cell, tuple(standings))
         if not latest[cell].unfinished and cell not in running.values():
             del open_cells[cell]
@@ -60,6 +61,12 @@ def next_stints(result: CellResult, running: Collection[Trial]) -> Iterator[tupl
     for standing in sorted(unfinished, key=lambda each: each.rank):
         if standing.rounds < until and standing.trial not in running:
             yield result.cell, Stint(standing.trial, until), standing.rounds
+
+
+def _after_stint(before: Standing) -> Standing:
+    """A stint that adds no round would add none the next time either."""
+    after = read_standing(before.trial)
+    return dataclasses.replace(after, is_stuck=after.rounds <= before.rounds)
 
 
 def _check_origins(results: Sequence[CellResult], workers: Workers) -> None:

@@ -27,11 +27,12 @@ class _Divergence:
 
 @dataclass(frozen=True, eq=False)
 class Standing:
-    """`diverged` says why the trial was abandoned."""
+    """`diverged` says why the trial was abandoned. `is_stuck` if no stint can add a round to it."""
 
     trial: Trial
     metrics: tuple[RoundMetrics, ...] = ()
     diverged: str | None = None
+    is_stuck: bool = False
 
     @property
     def rounds(self) -> int:
@@ -79,7 +80,11 @@ class CellResult:
     @property
     def unfinished(self) -> list[Standing]:
         last = self.last_round
-        return [each for each in self.standings if each.diverged is None and each.rounds < last]
+        return [
+            each
+            for each in self.standings
+            if each.diverged is None and not each.is_stuck and each.rounds < last
+        ]
 
     @property
     def rounds_to_target(self) -> float | None:
