@@ -14,6 +14,15 @@ from pocketfed.models.errors import PocketfedError, explained
 from pocketfed.models.files import write_atomically
 
 MAX_DOWNLOAD_BYTES = 2**29
+# Other places with the same files, tried in turn. Whatever they send must match the same checksum.
+MIRRORS = {
+    "https://storage.googleapis.com/cvdf-datasets/mnist": ["https://ossci-datasets.s3.amazonaws.com/mnist"],
+    "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion": [
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
+    ],
+    "https://www.cs.toronto.edu/~kriz": ["https://cave.cs.toronto.edu/kriz"],
+    "https://www.gutenberg.org/files/100/old/old": ["https://www.gutenberg.org/files/100/old"],
+}
 
 
 @dataclass(frozen=True)
@@ -25,32 +34,40 @@ class PublicFile:
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
+    @property
+    def urls(self) -> list[str]:
+        return [self.url, *(f"{site}/{self.name}" for site in MIRRORS.get(self.url.rpartition("/")[0], []))]
+
     def matches(self, content: bytes | bytearray) -> bool:
         return hashlib.md5(content, usedforsecurity=False).hexdigest() == self.md5
 
 
-def cached(dataset: str, files: Sequence[PublicFile]) -> Path:
-    """The cache folder that holds `files`, after downloading any that are missing."""
+def cached(dataset: str, files: Sequence[PublicFile], *, substitute: PublicFile | None = None) -> Path:
+    """The cache folder that holds `files`, after downloading any that are missing.
+
+    A `substitute` serves in place of a file that cannot be had.
+    """
     folder = platformdirs.user_cache_path("pocketfed") / "data" / dataset
     for file in files:
-        path = folder / file.name
-        if path.exists():
-            with explained(path):
-                if not file.matches(path.read_bytes()):
-                    raise PocketfedError("does not match its checksum; delete it to download it again")
+        choices = [file, substitute] if substitute else [file]
+        if any(_is_kept(choice, folder / choice.name) for choice in choices):
             continue
-        try:
-            content = _download(file)
-        except (OSError, http.client.HTTPException) as fault:
+        faults = []
+        for choice, url in [(each, url) for each in choices for url in each.urls]:
+            try:
+                content = _download(url, choice)
+            except (OSError, http.client.HTTPException) as fault:
+                faults.append(f"{url} ({getattr(fault, 'reason', fault)})")
+                continue
+            with explained(f"cannot write to {folder}"):
+                folder.mkdir(parents=True, exist_ok=True)
+                write_atomically(folder / choice.name, content)
+            break
+        else:
             raise PocketfedError(
-                f"cannot download {file.url} ({getattr(fault, 'reason', fault)}); put "
-                f"{', '.join(file.name for file in files)} in {folder}, or name their folder in data.dir"
-            ) from fault
-        if not file.matches(content):
-            raise PocketfedError(f"the download of {file.url} does not match its checksum; try again")
-        with explained(f"cannot write to {folder}"):
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, bytes(content))
+                f"cannot download {' or '.join(faults)}; put {', '.join(file.name for file in files)} "
+                f"in {folder}, or name their folder in data.dir"
+            )
     return folder
 
 
@@ -62,13 +79,22 @@ def first_present(folder: Path, names: Sequence[str], needed: str) -> Path:
     raise PocketfedError(f"{folder} has no {names[0]}; data.dir must hold {needed}")
 
 
-def _download(file: PublicFile) -> bytearray:
+def _is_kept(file: PublicFile, path: Path) -> bool:
+    with explained(path):
+        if path.exists() and not file.matches(path.read_bytes()):
+            raise PocketfedError("does not match its checksum; delete it to download it again")
+        return path.exists()
+
+
+def _download(url: str, file: PublicFile) -> bytes:
     content = bytearray()
     with (
-        urllib.request.urlopen(file.url, timeout=30) as response,
+        urllib.request.urlopen(url, timeout=30) as response,
         tqdm(desc=file.name, total=response.length, unit="B", unit_scale=True, disable=None) as progress,
     ):
         while len(content) <= MAX_DOWNLOAD_BYTES and (chunk := response.read(2**16)):
             content += chunk
             progress.update(len(chunk))
-    return content
+    if not file.matches(content):
+        raise OSError("it does not match its checksum")
+    return bytes(content)

@@ -19,6 +19,11 @@ from pocketfed.models.inputs.text import windows
 ARCHIVE = PublicFile(
     "https://www.gutenberg.org/files/100/old/old/1994-01-100.zip", "b8d60664a90939fa7b5d9f4dd064a1d5"
 )
+# MIT OpenCourseWare's copy of the same edition.
+TEXT = PublicFile(
+    "https://ocw.mit.edu/ans7870/6/6.006/s08/lecturenotes/files/t8.shakespeare.txt",
+    "a810f89e9f8e213aebd06b9f8c5157d8",
+)
 
 _MAX_BYTES = 2**25
 _NOTICE = re.compile(r"<<[^<>]*>>")
@@ -32,9 +37,9 @@ _POEMS = ("THE SONNETS", "A LOVER'S COMPLAINT")
 
 def load_shakespeare(folder: Path | None) -> Source:
     """Roles with two speeches or more. The last fifth of each role's speeches, rounded up, is test data."""
-    folder = folder or cached("shakespeare", [ARCHIVE])
+    folder = folder or cached("shakespeare", [ARCHIVE], substitute=TEXT)
     path = first_present(
-        folder, [ARCHIVE.name, "100.txt", "pg100.txt"], "it, or its text as 100.txt or pg100.txt"
+        folder, [ARCHIVE.name, "100.txt", "pg100.txt", TEXT.name], "it, or its text as 100.txt or pg100.txt"
     )
     roles = {role: speeches for role, speeches in speeches_by_role(_read(path)).items() if len(speeches) > 1}
     if not roles:

@@ -11,7 +11,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from pocketfed.models.data import cifar, mnist, shakespeare
+from pocketfed.models.data import cifar, downloads, mnist, shakespeare
 from pocketfed.models.data.downloads import PublicFile, cached
 from pocketfed.models.errors import PocketfedError
 from tests.support.brokers import free_port
@@ -110,6 +110,31 @@ def test_a_wrong_download_is_not_kept_and_a_damaged_copy_is_noticed(tmp_path, si
     (cached("set", [file]) / file.name).write_bytes(b"damaged")
     with pytest.raises(PocketfedError, match="delete it"):
         cached("set", [file])
+
+
+def test_mirrors_are_tried_until_one_has_the_right_file(tmp_path, site, idx_files, monkeypatch):
+    file, dead = site(idx_files[0]), f"http://127.0.0.1:{free_port()}"
+    live = file.url.rpartition("/")[0]
+    (tmp_path / "site/wrong").mkdir()
+    (tmp_path / "site/wrong" / file.name).write_text("<html>This page has moved.")
+    monkeypatch.setitem(downloads.MIRRORS, dead, [f"{live}/missing", f"{live}/wrong", live])
+    folder = cached("set", [PublicFile(f"{dead}/{file.name}", file.md5)])
+    assert (folder / file.name).read_bytes() == idx_files[0].read_bytes()
+
+
+def test_every_public_file_has_a_mirror():
+    files = *mnist.MNIST_FILES, *mnist.FASHION_FILES, cifar.ARCHIVE, shakespeare.ARCHIVE
+    assert all(len(set(file.urls)) > 1 for file in files)
+
+
+def test_shakespeare_falls_back_on_the_plain_text_and_keeps_to_it(tmp_path, site, monkeypatch):
+    (tmp_path / shakespeare.TEXT.name).write_text(PLAYS)
+    monkeypatch.setattr(shakespeare, "TEXT", site(tmp_path / shakespeare.TEXT.name))
+    monkeypatch.setattr(shakespeare, "ARCHIVE", PublicFile(f"http://127.0.0.1:{free_port()}/plays.zip", ""))
+    first = load(name="shakespeare")
+    shutil.rmtree(tmp_path / "site")
+    assert len(first.sizes) == 2
+    assert load(name="shakespeare").fingerprint() == first.fingerprint()
 
 
 def test_offline_the_error_says_which_files_to_put_where(site):
