@@ -14,11 +14,25 @@ folder=$HOME/pocketfed-device
 boot=$HOME/.termux/boot/pocketfed
 
 if [ ! -x "$folder/bin/pocketfed" ]; then
-    pkg install -y python python-cryptography termux-api
-    "$(dirname "$0")/../scripts/install-device.sh" "$folder"
+    pkg install -y python termux-api
+    "$(dirname "$0")/../scripts/install-device.sh" --extras images,privacy "$folder"
 fi
 # The user's words go into files, never into the script, so that no character in them can be a command.
 install -m 600 "$1" "$folder/join.json"
+python3 - "$1" "$folder" << 'END'
+import json, os, pathlib, shutil, sys
+
+source, folder = map(pathlib.Path, sys.argv[1:])
+os.umask(0o077)
+try:  # A client's certificate and key are named relative to the join file, so they move with it.
+    join = json.loads(source.read_bytes())
+    for key in filter(join.get, ("certificate_file", "key_file")):
+        shutil.copyfile(source.parent / join[key], folder / key)
+        join[key] = key
+except (OSError, ValueError) as fault:
+    sys.exit(f"termux.sh: {source}: {fault}")
+(folder / "join.json").write_text(json.dumps(join))
+END
 ln -sfn "$(realpath "$2")" "$folder/data"
 printf '%s' "${3:-}" > "$folder/broker"
 

@@ -1,9 +1,10 @@
 #!/bin/sh
 # Installs the device side of pocketfed from this checkout, with the LiteRT runtime that suits the machine.
 #
-#   scripts/install-device.sh [--dry-run] [FOLDER]
+#   scripts/install-device.sh [--dry-run] [--extras images,privacy] [FOLDER]
 #
 # FOLDER becomes a virtual environment (default: ~/pocketfed-device). Set PYTHON to choose the interpreter.
+# The extra `images` lets a device read photos, and `privacy` lets it join secure aggregation.
 set -eu
 
 fail() {
@@ -11,15 +12,29 @@ fail() {
     exit 1
 }
 
-dry_run=false
-if [ "${1:-}" = --dry-run ]; then
-    dry_run=true
+usage="usage: install-device.sh [--dry-run] [--extras images,privacy] [FOLDER]"
+dry_run=false extras='' libraries=''
+while :; do
+    case ${1:-} in
+        --dry-run) dry_run=true ;;
+        --extras) [ $# -gt 1 ] || fail "$usage"; shift; extras="$extras $1" ;;
+        --extras=*) extras="$extras ${1#*=}" ;;
+        *) break ;;
+    esac
     shift
-fi
+done
 case "$#:${1:-}" in
     0: | 1:[!-]*) ;;
-    *) fail "usage: install-device.sh [--dry-run] [FOLDER]" ;;
+    *) fail "$usage" ;;
 esac
+# Only what a device uses of each: the privacy accountant, which needs SciPy, is the coordinator's.
+for extra in $(printf '%s' "$extras" | tr , ' '); do
+    case $extra in
+        images) libraries="$libraries pillow" ;;
+        privacy) libraries="$libraries cryptography" ;;
+        *) fail "a device's extras are images and privacy, not $extra" ;;
+    esac
+done
 folder=${1:-$HOME/pocketfed-device}
 python=${PYTHON:-python3}
 checkout=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
@@ -82,10 +97,16 @@ case $kind in
         ;;
     termux)
         run pkg install -y python-numpy python-tflite-runtime
+        for library in $libraries; do
+            run pkg install -y "python-$library"
+        done
         run "$python" -m venv --system-site-packages "$folder"
         install_the_rest
         ;;
     *) fail "$kind" ;;
 esac
+for library in $libraries; do
+    run "$folder/bin/python" -m pip install "$(grep -o -m 1 "$library>=.*" "$checkout/setup.cfg")"
+done
 run "$folder/bin/python" -c 'from pocketfed.models.plan.litert import installed_runtime; installed_runtime()'
 $dry_run || echo "Installed. Start the device with: $folder/bin/pocketfed device --help"

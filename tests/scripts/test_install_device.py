@@ -100,6 +100,22 @@ def test_what_cannot_work_is_refused_before_any_change(install, system, message)
     assert message in result.stderr
 
 
+@pytest.mark.parametrize("system", [{}, PI_32, {"abi": "aarch64-linux-android"}])
+def test_extras_add_only_what_a_device_uses(install, tmp_path, system):
+    result, log = install("--extras", "images,privacy", tmp_path / "folder", **system)
+    assert result.returncode == 0
+    assert "pip install pillow>=" in log and "pip install cryptography>=" in log and "accounting" not in log
+    is_termux = "android" in system.get("abi", "")
+    assert ("pkg install -y python-pillow\npkg install -y python-cryptography\n" in log) == is_termux
+
+
+@pytest.mark.parametrize(("options", "message"), [("--extras", "usage"), ("--extras=imgs", "not imgs")])
+def test_a_wrong_extra_is_refused_before_any_change(install, options, message):
+    result, log = install(options)
+    assert (result.returncode, log) == (1, "")
+    assert message in result.stderr
+
+
 def test_a_folder_in_use_is_left_alone(install, tmp_path):
     result, log = install(tmp_path)
     assert (result.returncode, log) == (1, "")
