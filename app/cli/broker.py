@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import shutil
 from pathlib import Path
 
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
@@ -42,7 +43,7 @@ def _init(arguments: argparse.Namespace) -> None:
         arguments.folder, *arguments.host, port=arguments.port, bind=arguments.bind, fleet=arguments.fleet
     )
     fleet = [] if arguments.fleet == DEFAULT_FLEET else ["--fleet", arguments.fleet]
-    print("Start the broker: ", _command("mosquitto", "-c", logins.config))
+    print("Start the broker: ", _command(_mosquitto(), "-c", logins.config))
     print("Add a device:     ", _command("pocketfed", "broker", "add-device", arguments.folder, "ID", *fleet))
     print(
         "Coordinate:       ",
@@ -67,6 +68,12 @@ def _say_whether_reloaded(logins: Logins) -> None:
         "No running Mosquitto was found; one that is running needs a restart or SIGHUP to see the change."
     )
     print("Mosquitto has been told to reload its logins." if logins.reloaded else unreached)
+
+
+def _mosquitto() -> str:
+    """Debian and Homebrew install it in folders that are not on an ordinary user's path."""
+    elsewhere = shutil.which("mosquitto", path="/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin")
+    return elsewhere if elsewhere and not shutil.which("mosquitto") else "mosquitto"
 
 
 def _command(*words: object) -> str:

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, reporting_shortages
 
 
 def _run_broker() -> None:
@@ -28,17 +28,26 @@ def _run_devices(job: dict[str, Any]) -> None:
 
 
 def _end_with_parent() -> None:
-    while os.read(0, 1):
-        pass
-    os._exit(0)
+    """The pipe is moved off standard input: on Windows, a read that waits there hangs NumPy's import."""
+    pipe = os.dup(0)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        while os.read(pipe, 1):
+            pass
+        os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def main() -> int:
     job = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _end_with_parent()
     logging.disable(logging.WARNING)
     try:
-        _run_broker() if job["role"] == "broker" else _run_devices(job)
+        with reporting_shortages():
+            _run_broker() if job["role"] == "broker" else _run_devices(job)
     except PocketfedError as fault:
         print(fault)
         return 1

@@ -23,7 +23,9 @@ class Child:
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent, which then ends its children in order.
+            # Ctrl-C is for the parent, which then ends its children in order. The flag is Windows's way.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self._process.stdin is not None and self._process.stdout is not None
         self._output = self._process.stdout
