@@ -92,6 +92,9 @@ def resolve_access(*, broker: str | None, join: str | Path | None, fleet: str | 
 
 def tls_context(access: Access) -> ssl.SSLContext:
     """Verifies the broker's name and chain, against the join file's CA or else the system's."""
+    for file in filter(None, (access.certificate_file, access.key_file)):
+        with explained(f"cannot load the join file's certificates: {file}", ValueError):
+            Path(file).open("rb").close()  # OpenSSL would not say which file it cannot read.
     with explained("cannot load the join file's certificates", ValueError, TypeError):
         context = ssl.create_default_context(cadata=access.ca)
         if access.certificate_file is not None:
