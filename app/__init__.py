@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pocketfed.models.errors import DivergedError as DivergedError
     from pocketfed.models.errors import PocketfedError as PocketfedError
+    from pocketfed.models.errors import ResourceError as ResourceError
     from pocketfed.models.experiment.file import Experiment as Experiment
     from pocketfed.models.experiment.file import read_experiment as read_experiment
     from pocketfed.models.runs.folder import Run as Run
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from pocketfed.operations.logins import revoke as revoke
     from pocketfed.operations.package import package as package
     from pocketfed.operations.paper import paper as paper
+    from pocketfed.operations.predict import Prediction as Prediction
+    from pocketfed.operations.predict import Predictor as Predictor
     from pocketfed.operations.predict import predict as predict
     from pocketfed.operations.rehearse import rehearse as rehearse
     from pocketfed.operations.report import report as report
@@ -40,8 +43,8 @@ _OPERATIONS = (
 )
 _HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
     **dict.fromkeys(("add_devices", "init_broker", "revoke"), "operations.logins"),
-    "DivergedError": "models.errors",
-    "PocketfedError": "models.errors",
+    **dict.fromkeys(("Prediction", "Predictor"), "operations.predict"),
+    **dict.fromkeys(("DivergedError", "PocketfedError", "ResourceError"), "models.errors"),
     "Experiment": "models.experiment.file",
     "read_experiment": "models.experiment.file",
     "Run": "models.runs.folder",

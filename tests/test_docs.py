@@ -1,3 +1,4 @@
+import pkgutil
 import re
 from pathlib import Path
 
@@ -22,6 +23,26 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_name_that_the_docs_and_docstrings_give_exists():
+    folders = "app", "broker", "edge_client", "models", "tff_pipeline", "examples"
+    files = [*PAGES, *(file for folder in folders for file in (ROOT / folder).rglob("*.py"))]
+    text = re.sub(r"(?m)^ *(from|import) pocketfed\S*", "", "\n".join(file.read_text() for file in files))
+    names = set(re.findall(r"(?<![\w./-])pocketfed(?:\.\w+)+", text))
+    assert "pocketfed.Predictor" in names
+    for name in names:
+        pkgutil.resolve_name(name)
+
+
+def test_the_emqx_recipe_checks_passwords_and_denies_by_default():
+    (config,) = re.findall(r"```hocon\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.S)
+    assert re.search(r"^authentication = .*password_based.*user_id_type = username", config, re.M)
+    assert "no_match = deny" in config
+
+
+def test_no_command_expects_mosquitto_on_the_path():
+    assert [page.name for page in PAGES if re.search(r"^mosquitto ", page.read_text(), re.M)] == []
 
 
 def test_every_setting_is_documented():
