@@ -61,7 +61,7 @@ class Project:
             sys.modules.update(self._modules)
             sys.path.append(str(self._folder))
             sys.meta_path.insert(0, self)
-            environment.__getitem__ = noting  # type: ignore[method-assign, assignment]
+            environment.__getitem__ = noting  # type: ignore[method-assign]
             token = _active.set(self)
             try:
                 yield
