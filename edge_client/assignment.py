@@ -45,6 +45,7 @@ class Assignment:
     is_started: bool = False
     is_abandoned: bool = False
     is_reported: bool = False
+    is_uploading: bool = False
     result: Result | None = None
 
     def is_for(self, task: Task | None) -> bool:

@@ -14,14 +14,20 @@ from pocketfed.edge_client.assignment import FETCH_SHARE, Abandoned, Assignment,
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.manifest import BlobRef
 
-_UNANSWERED_SECONDS = 15.0
+_UNANSWERED_SECONDS = 60.0  # A busy coordinator's beacons go out while our status waits behind uploads.
+_QUIET_SECONDS = 3.0
+_NO_COORDINATOR = "none is serving the fleet {!r} on this broker; `pocketfed serve` starts one"
+_RUN_FINISHED = (
+    "the last run of the fleet {!r} has finished. To get its model, leave this device running "
+    "and repeat that run's `pocketfed serve` command"
+)
 
 
 class Device(Machine):
     def __init__(self, worker: Worker, *, topics: Topics, device: str) -> None:
         self._up, self._down = topics.up(device), topics.down(device)
         super().__init__(subscriptions=(self._down, topics.beacon), probes=(self._up,))
-        self._worker, self._id, self._beacon_topic = worker, device, topics.beacon
+        self._worker, self._id, self._topics = worker, device, topics
         self._session = messages.new_token()
         self._serial = 0
         self._timing = Timing()
@@ -35,13 +41,15 @@ class Device(Machine):
         self._assignment: Assignment | None = None
         self._is_resting = not worker.may_train()
         self._reminder: Reminder | None = None  # Set while a status is owed a reply.
-        self._next_heartbeat = 0.0
+        self._next_heartbeat = self._heard_at = 0.0
+        self._has_run_finished = False
+        self._waiting_because: str | None = None
 
     def connected(self, now: float) -> None:
-        self._first_beacon = None
+        self._first_beacon, self._heard_at = None, now
         self._report(now)
         if self._download is not None:
-            self._download.forget_requests()
+            self._download.start_afresh()
 
     def tick(self, now: float) -> None:
         if self._is_resting == self._worker.may_train():
@@ -54,12 +62,16 @@ class Device(Machine):
             self._report(now)
         if now >= self._next_heartbeat or (self._reminder is not None and self._reminder.rings(now)):
             self._report(now, reminder=self._reminder)
+        if self._download is not None and self._is_fetching() and self._download.falls_overdue(now):
+            self._download.forget_requests()  # The coordinator knows which are still on their way.
         self._ask_for_chunks(now)
+        self._explain_silence(now)
 
     def receive(self, topic: str, payload: bytes, now: float) -> None:
+        self._heard_at = now
         try:
             message = messages.decode(payload)
-            if topic == self._beacon_topic and isinstance(message, Beacon):
+            if topic == self._topics.beacon and isinstance(message, Beacon):
                 self._on_beacon(message, now)
             elif topic == self._down and isinstance(message, Orders):
                 self._on_orders(message, now)
@@ -76,7 +88,16 @@ class Device(Machine):
             self._abandon()
         self._send_status(leaving=True, problem=fault.problem if isinstance(fault, DeviceError) else None)
 
+    def _explain_silence(self, now: float) -> None:
+        is_expected = self._latest is None or self._has_run_finished
+        if now - self._heard_at > (_QUIET_SECONDS if is_expected else self._timing.absence):
+            cause = _RUN_FINISHED if self._has_run_finished else _NO_COORDINATOR
+            if cause != self._waiting_because:
+                self._waiting_because = cause
+                self.notices.append(f"waiting for a coordinator: {cause.format(self._topics.fleet)}")
+
     def _on_beacon(self, beacon: Beacon, now: float) -> None:
+        self._has_run_finished = beacon.finished
         if not beacon.serving or (
             self._latest is not None and self._latest.coordinator == beacon.coordinator
         ):
@@ -95,13 +116,15 @@ class Device(Machine):
             return
         if latest is not None and (orders.heard, orders.serial) <= (latest.heard, latest.serial):
             return
-        self._latest, self._timing = orders, Timing(orders.heartbeat)
+        self._latest, self._timing, self._waiting_because = orders, Timing(orders.heartbeat), None
         if orders.standing == "refused":
             raise PocketfedError(
                 f"another device is already using the id {self._id!r}; give this one its own"
             )
         if orders.standing == "challenged":
             self._report(now)
+            if self._download is not None and self._download.is_overdue:  # This overtook no chunk.
+                self._download.start_afresh()
             return
         if orders.heard == self._serial:
             self._reminder = None
@@ -221,15 +244,18 @@ class Device(Machine):
         self.jobs.append(Job(run, done))
 
     def _on_want(self, want: Want) -> None:
-        result = None if self._assignment is None else self._assignment.result
-        if result is not None and result.blob is not None and messages.short(result.blob.ref) == want.blob:
-            self._reminder = None  # It shows that our answer was heard.
-            self._chunks.request(self._up, result.blob, want)
+        assignment = self._assignment
+        blob = assignment and assignment.result and assignment.result.blob
+        if assignment and blob and messages.short(blob.ref) == want.blob:
+            self._reminder, assignment.is_uploading = None, True  # It shows that our answer was heard.
+            self._chunks.request(self._up, blob, want)
 
     def _report(self, now: float, reminder: Reminder | None = None) -> None:
         """Send a status, and keep sending one until the coordinator has replied to the newest."""
-        timing = self._timing
+        timing, assignment = self._timing, self._assignment
         self._reminder = reminder or Reminder(now, first=timing.retry, longest=timing.heartbeat)
+        if (self._download and self._is_fetching()) or (assignment and assignment.is_uploading):
+            self._reminder = None  # Replies queue behind chunks, and repeats would only add to the queue.
         self._next_heartbeat = now + timing.heartbeat * random.uniform(0.8, 1)
         self._send_status()
 

@@ -1,7 +1,12 @@
 """Asking a device's owner whether it may train now, for instance only while charging and idle."""
 
+import atexit
+import contextlib
 import logging
+import os
+import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from typing import Self
@@ -52,9 +57,25 @@ def command_hook(command: str) -> Callable[[], bool]:
 
     def hook() -> bool:
         quiet = subprocess.DEVNULL
-        status = subprocess.call(command, shell=True, stdin=quiet, stdout=quiet, timeout=_COMMAND_SECONDS)
+        shell = subprocess.Popen(command, shell=True, stdin=quiet, stdout=quiet, start_new_session=True)
+        end = atexit.register(lambda: _end_with_children(shell))  # The device may end while this waits.
+        try:
+            status = shell.wait(_COMMAND_SECONDS)
+        finally:
+            end()
+            atexit.unregister(end)
         if status in (126, 127):
             raise OSError(f"the shell cannot run {command!r}")
         return status == 0
 
     return hook
+
+
+def _end_with_children(shell: subprocess.Popen[bytes]) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    elif shell.poll() is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(shell.pid)], capture_output=True)
+    with contextlib.suppress(subprocess.TimeoutExpired):  # One run through sudo is not ours to end.
+        shell.wait(1)

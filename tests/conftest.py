@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.brokers import MOSQUITTO, Mosquitto
+from tests.support.brokers import MOSQUITTO, NATS, Mosquitto, Nats
 from tests.support.fleets import Commands
+from tests.support.programs import require
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -32,13 +33,19 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture
 def needs_mosquitto():
-    if MOSQUITTO is None:
-        pytest.skip("needs Mosquitto: sudo apt-get install mosquitto")
+    require(MOSQUITTO, "Mosquitto")
 
 
 @pytest.fixture
 def mosquitto(needs_mosquitto, tmp_path):
     with Mosquitto.open_to_all(tmp_path) as broker:
+        yield broker
+
+
+@pytest.fixture
+def nats(tmp_path):
+    require(NATS, "nats-server")
+    with Nats.open_to_all(tmp_path) as broker:
         yield broker
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import pocketfed
+from tests.support.brokers import wait_until
 from tests.support.fleets import finishes
 
 
@@ -31,7 +32,17 @@ def test_its_fleet_resumes(stored, mosquitto, commands):
         )
         for name, data in pocketfed.split(stored, stored / "split").clients.items()
     ]
-    after = pocketfed.serve(stored / "plan", stored / "fleet", broker=mosquitto.url, rounds=4).metrics()
+    wait_until(lambda: all("waiting for a coordinator" in device.log() for device in devices))
+
+    def serve():
+        return pocketfed.serve(stored / "plan", stored / "fleet", broker=mosquitto.url, rounds=4).metrics()
+
+    def have_ended():
+        """With the stored heartbeat of 0.2 s, a device on a busy machine can miss the final model."""
+        return all(device.poll() is not None for device in devices) or serve() is None
+
+    after = serve()
+    wait_until(have_ended, seconds=120)
     for device in devices:
         finishes(device)
     assert after[:3] == before

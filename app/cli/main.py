@@ -1,13 +1,14 @@
 """The `pocketfed` command. Only the chosen command's module is imported, so each starts quickly."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.records import suggestion
@@ -29,6 +30,25 @@ COMMANDS = {
     "paper": "reproduce the tables of the FedAvg paper",
     "report": "draw runs on one HTML page",
 }
+
+
+class _Log:
+    """A stream that drops what it cannot write, so that a full disk or a lost reader ends no run."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.flush()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may have letters that the terminal has not.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Other commands' standard output is their result, which must not be lost in silence.
+    for name in ("stderr", "stdout") if argv and argv[0] in ("serve", "device") else ("stderr",):
+        if (stream := getattr(sys, name)) is not None and stream is getattr(sys, f"__{name}__"):
+            setattr(sys, name, _Log(stream))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         parser = _parser(argv[0] if argv else None)
         arguments = parser.parse_args(argv)

@@ -4,6 +4,8 @@ A beacon that names us proves that its sender was alive after we started, which 
 crashed coordinator cannot. This works even where two coordinators share a login and evict each other.
 """
 
+import dataclasses
+
 from pocketfed.broker.protocol.messages import Beacon
 from pocketfed.models.errors import PocketfedError
 
@@ -35,6 +37,10 @@ class Claim:
             serving=self.is_serving,
             rival=self._rival,
         )
+
+    def last_beacon(self) -> Beacon:
+        """Stays on the broker, to tell devices that come late why nobody answers."""
+        return dataclasses.replace(self.beacon(), serving=False, rival=None, finished=True)
 
     def listen(self, now: float) -> None:
         self._listening_since = now

@@ -5,10 +5,11 @@ session wins, since that is what a restart looks like. If the displaced one then
 are two devices with one id: the first gets its place back and the second is refused.
 """
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from pocketfed.broker.protocol.messages import Receipt, Status, Task
+from pocketfed.broker.protocol.messages import MAX_WINDOW, Receipt, Status, Task, Want
 from pocketfed.broker.protocol.timing import Timing
 
 MAX_MEMBERS = 100_000
@@ -37,6 +38,13 @@ class Member:
     rejection: str | None = None  # Stands until an update is accepted again.
     remark: str | None = None
     accepted: int = 0
+    # The last chunks sent: the blob, the index, and the serial of the orders that went just before.
+    sent: deque[tuple[str, int, int]] = field(default_factory=lambda: deque(maxlen=MAX_WINDOW))
+
+    def missing(self, want: Want) -> Want:
+        """Without the chunks that may be on their way, which is until the device echoes later orders."""
+        coming = {index for blob, index, at in self.sent if blob == want.blob and at >= self.status.heard}
+        return Want(want.blob, tuple(index for index in want.chunks if index not in coming))
 
 
 class Roster:

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from pocketfed.broker.coordinator.call import Call
 from pocketfed.broker.coordinator.claim import Claim, RivalError
-from pocketfed.broker.coordinator.roster import Heard, Roster
+from pocketfed.broker.coordinator.roster import MAX_MEMBERS, Heard, Roster
 from pocketfed.broker.coordinator.shelf import Shelf
 from pocketfed.broker.coordinator.uploads import Uploads
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine, Publication
 from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Receipt, Status, Want
 from pocketfed.broker.protocol.timing import Reminder, Timing
-from pocketfed.broker.protocol.topics import Topics
+from pocketfed.broker.protocol.topics import DOT, Topics
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.runs.metrics import RoundCost
 
@@ -57,8 +57,9 @@ class Switchboard(Machine):
         self.cost = RoundCost(0.0)
         self.call: Call | None = None
         self._topics, self._timing, self._claim, self.shelf = topics, timing, claim, shelf
-        self._uploads = Uploads(timing)
         self._serial = 0
+        self._uploads = Uploads(timing, lambda: self._serial)
+        self._dotless: set[str] = set()  # Devices that have to escape the dots in their topics.
         self._script = script(self)
         self._until: Until | None = Until(lambda: claim.is_serving)
 
@@ -86,6 +87,8 @@ class Switchboard(Machine):
             for device in self._uploads.queued:
                 if self.roster.is_online(device):
                     self.call.excuse_delay(device, now)
+            for device in self._uploads.overdue(now):
+                self._challenge(device)
             self._ask_for_chunks()
         self._proceed()
 
@@ -100,6 +103,10 @@ class Switchboard(Machine):
                 if self._claim.hear(message, now):
                     self._send_beacon()
             elif device is not None and self._claim.is_serving:
+                if DOT not in topic:
+                    self._dotless.discard(device)
+                elif len(self._dotless) < MAX_MEMBERS:
+                    self._dotless.add(device)
                 self._hear(device, message)
         except PeerError as fault:
             if member := self.roster.members.get(device or ""):
@@ -109,7 +116,8 @@ class Switchboard(Machine):
     def close(self, fault: BaseException | None) -> None:
         self._chunks.clear()
         if self._claim.is_serving and not isinstance(fault, RivalError):
-            self._control.append(Publication(self._topics.beacon, b"", retain=True))
+            last = messages.encode(self._claim.last_beacon()) if self.is_finished and fault is None else b""
+            self._control.append(Publication(self._topics.beacon, last, retain=True))
 
     def next_publication(self) -> Publication | None:
         publication = super().next_publication()
@@ -117,13 +125,25 @@ class Switchboard(Machine):
             self.cost.bytes_down += len(publication.payload)
         return publication
 
+    def _publication_of(self, key: str, chunk: Chunk) -> Publication:
+        if member := self.roster.members.get(key):
+            member.sent.append((chunk.blob, chunk.index, self._serial))
+        return super()._publication_of(self._down(key), chunk)
+
+    def _down(self, device: str) -> str:
+        topic = self._topics.down(device)
+        return topic.replace(".", DOT) if device in self._dotless else topic
+
     def _hear(self, device: str, message: messages.Message) -> None:
         if isinstance(message, Status):
             self._on_status(device, message)
         elif device in self.roster.members:
             if isinstance(message, Want) and (blob := self.shelf.find(message.blob)):
                 self.roster.notice_traffic(device, self.now)
-                self._chunks.request(self._topics.down(device), blob, message)
+                missing = self.roster.members[device].missing(message)
+                self._chunks.request(device, blob, missing)
+                if missing != message:
+                    self._challenge(device)
             elif isinstance(message, Chunk):
                 self._on_chunk(device, message)
 
@@ -152,7 +172,9 @@ class Switchboard(Machine):
             self._on_progress(self.call, device, status)
             if is_new_offer and device in self.call.pending and self._uploads.is_fetching(device):
                 return  # The request for its chunks is reply enough.
-        if not status.leaving:
+        if status.answer is not None and self._uploads.hear_echo(device, status.heard):
+            self._challenge(device)
+        elif not status.leaving:
             self._order(device)
 
     def _on_progress(self, call: Call, device: str, status: Status) -> None:
@@ -179,7 +201,7 @@ class Switchboard(Machine):
             call.advance(device, 1 + download.progress, self.now)
             if not download.is_complete:
                 if want := download.want(self.now):
-                    self._send(self._topics.down(device), want)
+                    self._send(self._down(device), want)
                 return
             rejection = call.judge(device, answer, download.assemble().content)
         except PeerError as fault:
@@ -256,7 +278,12 @@ class Switchboard(Machine):
 
     def _ask_for_chunks(self) -> None:
         for device, want in self._uploads.wants(self.now):
-            self._send(self._topics.down(device), want)
+            self._send(self._down(device), want)
+
+    def _challenge(self, device: str) -> None:
+        """Have it echo new orders at once, which shows what has arrived in either direction."""
+        if member := self.roster.members.get(device):
+            self._send_orders(device, member.status, standing="challenged")
 
     def _order(self, device: str) -> None:
         member = self.roster.members[device]
@@ -282,7 +309,7 @@ class Switchboard(Machine):
             plan=self.shelf.offer.ref,
             **content,
         )
-        self._send(self._topics.down(device), orders)
+        self._send(self._down(device), orders)
 
     def _send_beacon(self) -> None:
         self._send(self._topics.beacon, self._claim.beacon(), retain=True)

@@ -1,6 +1,10 @@
-"""Fetching devices' answers a few at a time, so that memory and the broker's queue stay bounded."""
+"""Fetching devices' answers a few at a time, so that memory and the broker's queue stay bounded.
 
-from collections.abc import Iterator
+No timer can tell a lost chunk from a slow one, but order can: a device's echo of later orders travels behind
+its chunks. So a late device is challenged, and asked again only once its echoes have come and no chunk has.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pocketfed.broker.protocol.messages import Want
@@ -10,6 +14,7 @@ from pocketfed.models.plan.manifest import BlobRef
 
 MAX_BYTES = 64 * 2**20
 MAX_AT_ONCE = 32  # Their windows together stay well inside Mosquitto's default queue of 1,000.
+_ECHOES = 2  # The first may have overtaken a chunk inside the device.
 
 
 @dataclass
@@ -17,15 +22,17 @@ class _Slot:
     download: Download
     moved_at: float
     wanted: bool = True
+    serial: int = 0  # Of the newest orders, at the last request, chunk or echo.
+    echoes: int = 0
 
 
 class Uploads:
     """A part-done upload outlives its call, and resumes if the device offers the same blob again."""
 
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, serial: Callable[[], int]) -> None:
         self.queued: dict[str, BlobRef] = {}
         self._slots: dict[str, _Slot] = {}
-        self._timing = timing
+        self._timing, self._serial = timing, serial
 
     def offer(self, device: str, ref: BlobRef, now: float) -> None:
         slot = self._slots.get(device)
@@ -41,8 +48,21 @@ class Uploads:
         slot = self._slots.get(device)
         if slot is None or not slot.wanted:
             return None
-        slot.moved_at = now
+        slot.moved_at, slot.serial, slot.echoes = now, self._serial(), 0
         return slot.download
+
+    def hear_echo(self, device: str, heard: int) -> bool:
+        """Whether to challenge the device for another."""
+        slot = self._slots.get(device)
+        if slot is None or not slot.wanted or heard <= slot.serial:
+            return False
+        slot.serial, slot.echoes = self._serial(), slot.echoes + 1
+        if slot.echoes >= _ECHOES:
+            slot.download.start_afresh()
+        return slot.echoes < _ECHOES
+
+    def overdue(self, now: float) -> list[str]:
+        return [d for d, slot in self._slots.items() if slot.wanted and slot.download.falls_overdue(now)]
 
     def is_fetching(self, device: str) -> bool:
         return device in self._slots
@@ -55,7 +75,7 @@ class Uploads:
         self.queued.pop(device, None)
         if slot := self._slots.get(device):
             slot.wanted = False
-            slot.download.forget_requests()
+            slot.download.start_afresh()
 
     def wants(self, now: float) -> Iterator[tuple[str, Want]]:
         """Start what there is room for, and say what to ask each device."""
@@ -63,6 +83,7 @@ class Uploads:
             self._slots[device] = _Slot(Download(self.queued.pop(device), self._timing, now), now)
         for device, slot in self._slots.items():
             if slot.wanted and (want := slot.download.want(now)):
+                slot.serial, slot.echoes = self._serial(), 0
                 yield device, want
 
     def _make_room(self, size: int, now: float) -> bool:

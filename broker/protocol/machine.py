@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pocketfed.broker.protocol.messages import Message, encode
+from pocketfed.broker.protocol.messages import Chunk, Message, encode
 from pocketfed.broker.protocol.transfer import ChunkQueue
 
 _MAX_QUEUED = 100_000
@@ -59,11 +59,15 @@ class Machine(ABC):
         if self._control:
             return self._control.popleft()
         chunk = self._chunks.take()
-        return None if chunk is None else Publication(chunk[0], encode(chunk[1]))
+        return None if chunk is None else self._publication_of(*chunk)
 
     def discard_unsent(self) -> None:
         self._control.clear()
         self._chunks.clear()
+
+    def _publication_of(self, key: str, chunk: Chunk) -> Publication:
+        """Called as a chunk leaves, with the key under which it was requested."""
+        return Publication(key, encode(chunk))
 
     def _send(self, topic: str, message: Message, *, retain: bool = False) -> None:
         self._control.append(Publication(topic, encode(message), retain))

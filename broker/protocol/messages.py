@@ -75,6 +75,7 @@ class Beacon:
     started: Whole
     serving: bool
     rival: Token | None = None
+    finished: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from pocketfed.models.names import checked_name, escaped, is_name
 
 DEFAULT_FLEET = "default"
+DOT = "%2E"  # Stands for "." on brokers that take that for a separator, as RabbitMQ and NATS do.
 # No escaped name holds "@", so the coordinator can test its access here without meeting a device.
 _SELF_TEST = "@coordinator"
 
@@ -42,4 +43,4 @@ class Topics:
     def sender(self, topic: str) -> str | None:
         """The device whose up topic this is. The broker's ACL vouches for it, so no message repeats it."""
         device = unquote(topic.rpartition("/")[2])
-        return device if is_name(device) and topic == self.up(device) else None
+        return device if is_name(device) and topic.replace(DOT, ".") == self.up(device) else None

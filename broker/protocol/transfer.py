@@ -62,10 +62,8 @@ class Download:
 
     def want(self, now: float) -> Want | None:
         """What to ask for now. Call it after each chunk, and as time passes."""
-        if not self._asked:
+        if not self._asked and not self.is_overdue:
             self._expect(now)
-        elif self._patience.rings(now):
-            self.forget_requests()
         recent = sum(now - arrival < _QUEUE_SECONDS for arrival in self._arrivals)
         window = min(MAX_WINDOW, _LEAST_WINDOW + recent)
         if len(self._asked) > window // 2:
@@ -75,6 +73,17 @@ class Download:
             self._asked.add(index)
             wanted.append(index)
         return Want(short(self.ref), tuple(wanted)) if wanted else None
+
+    def falls_overdue(self, now: float) -> bool:
+        """True at growing intervals while no chunk comes. They may be lost, or the link may be slow."""
+        rings = bool(self._asked) and self._patience.rings(now)
+        self.is_overdue |= rings
+        return rings
+
+    def start_afresh(self) -> None:
+        """What was asked for is known not to be on its way."""
+        self.is_overdue = False
+        self.forget_requests()
 
     def forget_requests(self) -> None:
         while self._asked:
@@ -100,7 +109,7 @@ class Download:
         return blob
 
     def _expect(self, now: float) -> None:
-        self._expected_since = now
+        self._expected_since, self.is_overdue = now, False
         first = min(max(self._timing.retry, 2 * self._pace), self._timing.absence)
         self._patience = Reminder(now, first=first, longest=self._timing.heartbeat)
 
@@ -116,26 +125,26 @@ class Download:
 
 
 class ChunkQueue:
-    """The sending end: the chunks that each topic has asked for, dealt out in turn as the link has room."""
+    """The sending end: the chunks that each receiver has asked for, dealt out in turn as the link has room."""
 
     def __init__(self) -> None:
         self._wanted: dict[str, tuple[Blob, list[int]]] = {}
 
-    def request(self, topic: str, blob: Blob, want: Want) -> None:
-        earlier, waiting = self._wanted.get(topic, (blob, []))
+    def request(self, receiver: str, blob: Blob, want: Want) -> None:
+        earlier, waiting = self._wanted.get(receiver, (blob, []))
         asked = [*(waiting if earlier is blob else ()), *want.chunks]
         count = chunk_count(blob.ref.size)
         if indexes := [index for index in dict.fromkeys(asked) if index < count]:
-            self._wanted[topic] = blob, indexes[-MAX_WINDOW:]
+            self._wanted[receiver] = blob, indexes[-MAX_WINDOW:]
 
     def take(self) -> tuple[str, Chunk] | None:
-        topic = next(iter(self._wanted), None)
-        if topic is None:
+        receiver = next(iter(self._wanted), None)
+        if receiver is None:
             return None
-        blob, indexes = self._wanted.pop(topic)
+        blob, indexes = self._wanted.pop(receiver)
         if len(indexes) > 1:
-            self._wanted[topic] = blob, indexes[1:]
-        return topic, blob.chunk(indexes[0])
+            self._wanted[receiver] = blob, indexes[1:]
+        return receiver, blob.chunk(indexes[0])
 
     def clear(self) -> None:
         self._wanted.clear()

@@ -21,6 +21,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from pocketfed.broker.protocol.machine import Machine
 from pocketfed.broker.protocol.messages import Probe, encode, new_token
 from pocketfed.broker.protocol.timing import Reminder
+from pocketfed.broker.protocol.topics import DOT
 from pocketfed.broker.transport.address import Access, parse_url, tls_context
 from pocketfed.models.errors import PocketfedError
 
@@ -58,6 +59,7 @@ class Link:
         self._has_answered = self._has_been_up = False
         self._unproven = set(machine.probes)
         self._probe = encode(Probe(new_token()))
+        self._dot = "."  # Escaped only where it must be, since ACLs and older devices spell it out.
         self._watched = 0
         # paho's callbacks only record, so that no exception can leave it half-way through a packet.
         self._events: deque[tuple[Any, ...]] = deque()
@@ -99,6 +101,8 @@ class Link:
             except (ValueError, IndexError, KeyError):  # What paho raises on bytes that are not MQTT.
                 self._lost("it does not answer as an MQTT broker", now)
             if not self._events and not self._has_decrypted_bytes():
+                if reads == 1 and self._state is _State.PROBING:  # The echo may be behind a slow chunk.
+                    self._since = now
                 break
             while self._events:
                 handler, event = self._events.popleft()
@@ -112,7 +116,9 @@ class Link:
             publication = self.machine.next_publication()
             if publication is None:
                 break
-            self._client.publish(publication.topic, publication.payload, retain=publication.retain)
+            self._client.publish(
+                self._spelt(publication.topic), publication.payload, retain=publication.retain
+            )
         connection: Any = self._client.socket()
         if connection is None:
             if self._state is not _State.DOWN:
@@ -152,11 +158,13 @@ class Link:
             return
         self._has_answered = True
         self._enter(_State.SUBSCRIBING, now)
-        self._client.subscribe([(topic, 0) for topic in self._subscriptions()])
+        self._client.subscribe([(self._spelt(topic), 0) for topic in self._subscriptions()])
 
     def _on_grant(self, codes: list[Any], now: float) -> None:
         for topic, code in zip(self._subscriptions(), codes, strict=False):
             if code.is_failure:
+                if "." in topic and self._escape_dots(now):
+                    return
                 raise self._denied(f"refused a subscription to {topic}")
         if self._unproven:
             # MQTT 3.1.1 reports a denied publish as a success, so only an echo proves access.
@@ -167,15 +175,29 @@ class Link:
             self._come_up(now)
 
     def _on_message(self, message: mqtt.MQTTMessage, now: float) -> None:
-        if self._state is _State.UP:
-            self.machine.receive(message.topic, bytes(message.payload), now)
+        topic = message.topic.replace(self._dot, ".")
+        if self._state is _State.UP or message.retain:
+            self.machine.receive(topic, bytes(message.payload), now)
         elif self._state is _State.PROBING and message.payload == self._probe:
-            temporary = self._subscriptions()[len(self.machine.subscriptions) :]
-            if message.topic in temporary:
+            if topic not in self.machine.probes and self._escape_dots(now):  # RabbitMQ makes slashes of them.
+                return
+            if topic in self._subscriptions()[len(self.machine.subscriptions) :]:
                 self._client.unsubscribe(message.topic)
-            self._unproven.discard(message.topic)
+            self._unproven.discard(topic)
             if not self._unproven:
                 self._come_up(now)
+
+    def _escape_dots(self, now: float) -> bool:
+        """Start again with the other spelling, unless that has been tried or this one has worked."""
+        if self._dot == DOT or self._has_been_up:
+            return False
+        self._dot = DOT
+        self._hang_up()
+        self._enter(_State.DOWN, now)
+        return True
+
+    def _spelt(self, topic: str) -> str:
+        return topic.replace(".", self._dot)
 
     def _subscriptions(self) -> list[str]:
         lasting = self.machine.subscriptions
@@ -186,7 +208,7 @@ class Link:
 
     def _send_probes(self) -> None:
         for topic in self._unproven:
-            self._client.publish(topic, self._probe)
+            self._client.publish(self._spelt(topic), self._probe)
 
     def _come_up(self, now: float) -> None:
         if self._has_been_up:

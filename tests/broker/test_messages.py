@@ -102,6 +102,8 @@ def test_a_transfer_completes_whatever_is_lost_repeated_or_reordered(size, rando
     while not download.is_complete:
         now += 0.3
         assert now < 1000
+        if download.falls_overdue(now):
+            download.forget_requests()
         if want := download.want(now):
             assert len(want.chunks) <= messages.MAX_WINDOW
             sender.request("topic", blob, want)
@@ -123,10 +125,12 @@ def test_a_promised_size_allocates_nothing_and_a_misplaced_chunk_is_refused():
 
 
 @given(st.text(min_size=1, max_size=40).filter(is_name), st.text(min_size=1, max_size=40).filter(is_name))
+@example("lab.1", "pi.%2E")
 @example("x" * 112, "y" * 112)
 def test_any_name_stays_one_level_of_a_short_topic(fleet, device):
     topics = Topics(fleet)
     assert topics.sender(topics.up(device)) == device
+    assert topics.sender(topics.up(device).replace(".", "%2E")) == device
     assert topics.sender(topics.down(device)) is None
     assert topics.down(device).count("/") == 3
     assert not set("+#$ ") & set(topics.down(device))

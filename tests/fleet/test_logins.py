@@ -112,7 +112,7 @@ def test_one_fleets_coordinator_has_no_rights_in_another(connect):
 
 def test_a_fleet_trains_from_join_files_and_a_revoked_device_is_thrown_out(broker, commands, tmp_path):
     files = write_devices(tmp_path, {"a": 20, "b": 20, ODD: 20})
-    plan = write_demo_plan(tmp_path, training__rounds=2, fleet__min_devices=3, fleet__heartbeat=0.3)
+    plan = write_demo_plan(tmp_path, training__rounds=2, fleet__min_devices=3)
     serve = commands.start("serve", plan, "--join", broker.join["coordinator"], "--out", tmp_path / "run")
 
     def start(name):

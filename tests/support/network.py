@@ -1,5 +1,6 @@
 """The coordinator's and the devices' state machines on a simulated network with a simulated clock."""
 
+import functools
 import heapq
 import itertools
 import random
@@ -24,11 +25,14 @@ _TICK = 0.05
 class Network:
     """`tamper(machine, publication)` may return another payload, or None to lose the message."""
 
+    buffer_bytes = 50_000
+
     def __init__(self, folder, *, seed=0, drop=0.0, duplicate=0.0, jitter=0.0):
         self.now, self.machines, self.faults, self.traffic = 0.0, [], {}, []
         self.tamper = lambda machine, publication: publication.payload
         self._random, self._drop, self._duplicate, self._jitter = random.Random(seed), drop, duplicate, jitter
         self._events, self._order, self._retained = [], itertools.count(), {}
+        self._rates, self._busy_until = {}, {}
         self._plans = PlanCache(DeviceState(folder))
         self._at(0.0, self._tick)
 
@@ -61,6 +65,11 @@ class Network:
         self._call(machine, machine.connected, self.now)
         for topic, payload in self._retained.items():
             self._deliver(machine, topic, payload)
+        return machine
+
+    def limit(self, machine, bits_per_second):
+        """Give the machine's link to the broker this rate in each direction."""
+        self._rates[machine] = bits_per_second
         return machine
 
     def kill(self, machine):
@@ -96,8 +105,26 @@ class Network:
         if any(topic_matches_sub(pattern, topic) for pattern in machine.subscriptions):
             copies = (self._random.random() >= self._drop) + (self._random.random() < self._duplicate)
             for _ in range(copies):
-                arrival = self.now + 0.001 + self._jitter * self._random.random() ** 4
+                arrival = (
+                    self._cross(machine, "in", topic, payload)
+                    + 0.001
+                    + self._jitter * self._random.random() ** 4
+                )
                 self._at(arrival, lambda: self._call(machine, machine.receive, topic, payload, self.now))
+
+    def _cross(self, machine, direction, topic, payload):
+        """When a message that joins the link's queue now is through it."""
+        if machine not in self._rates:
+            return self.now
+        start = max(self.now, self._busy_until.get((machine, direction), 0))
+        end = start + 8 * (len(topic) + len(payload) + 5) / self._rates[machine]
+        self._busy_until[machine, direction] = end
+        return end
+
+    def _has_room(self, machine):
+        """Like a socket's buffer, a link takes `buffer_bytes` ahead of what it has sent."""
+        backlog = self._busy_until.get((machine, "out"), 0) - self.now
+        return machine not in self.machines or backlog * self._rates.get(machine, 0) / 8 < self.buffer_bytes
 
     def _call(self, machine, action, *arguments):
         if machine not in self.machines:
@@ -112,10 +139,15 @@ class Network:
             if machine.is_finished:
                 machine.close(None)
                 self.kill(machine)
-        while (publication := machine.next_publication()) is not None:
+        while self._has_room(machine) and (publication := machine.next_publication()) is not None:
             if publication.retain:
                 self._retained[publication.topic] = publication.payload
-            if (payload := self.tamper(machine, publication)) is not None:
+            if (payload := self.tamper(machine, publication)) is None:
+                continue
+            if machine in self._rates:
+                through = self._cross(machine, "out", publication.topic, payload)
+                self._at(through, functools.partial(self.publish, publication.topic, payload))
+            else:
                 self.publish(publication.topic, payload)
         while machine.jobs:
             job = machine.jobs.popleft()

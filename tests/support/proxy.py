@@ -93,7 +93,7 @@ class Proxy:
         return int(self._drop <= luck < self._drop + self._duplicate)
 
     async def _write(self, writer, packet):
-        piece = len(packet) if self._rate is None else 4096
+        piece = len(packet) if self._rate is None else max(1400, int(self._rate) // 800)
         for start in range(0, len(packet), piece):
             if self._rate is not None:
                 await asyncio.sleep(8 * len(packet[start : start + piece]) / self._rate)

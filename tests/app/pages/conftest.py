@@ -4,6 +4,8 @@ import shutil
 import pytest
 from selenium import webdriver
 
+from tests.support.programs import require
+
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -21,8 +23,7 @@ FLAGS = [
 def chromium(tmp_path_factory):
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     driver = shutil.which("chromedriver")
-    if program is None or driver is None:
-        pytest.skip("needs chromium and chromedriver on PATH")
+    require(program and driver, "Chromium with chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
