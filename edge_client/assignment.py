@@ -58,8 +58,22 @@ class Assignment:
         self.progress = FETCH_SHARE + (0.99 - FETCH_SHARE) * min(share, 1.0)
 
 
+@dataclass(frozen=True)
+class DataHealth:
+    """How much of a device's data is left out as damaged, and whether too little is left to train on."""
+
+    omitted_rows: int = 0
+    omitted_files: int = 0
+    is_unfit: bool = False
+
+
 class Worker(Protocol):
     """The part of a device that touches files and trains. It is called off the network thread."""
+
+    health: DataHealth
+
+    def check_data(self) -> None:
+        """Look at the data again, and update `health`."""
 
     def may_train(self) -> bool:
         """The owner's latest word. This one is called on the network thread, and must not wait."""

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import math
 import random
 
 from pocketfed.broker.protocol import messages
@@ -41,7 +42,7 @@ class Device(Machine):
         self._assignment: Assignment | None = None
         self._is_resting = not worker.may_train()
         self._reminder: Reminder | None = None  # Set while a status is owed a reply.
-        self._next_heartbeat = self._heard_at = 0.0
+        self._next_heartbeat = self._heard_at = self._check_data_at = 0.0
         self._has_run_finished = False
         self._waiting_because: str | None = None
 
@@ -52,11 +53,14 @@ class Device(Machine):
             self._download.start_afresh()
 
     def tick(self, now: float) -> None:
-        if self._is_resting == self._worker.may_train():
+        is_unfit = self._worker.health.is_unfit
+        if is_unfit and now >= self._check_data_at:
+            self._check_data_at = math.inf
+            self.jobs.append(Job(self._worker.check_data, self._on_data_checked))
+        if self._is_resting == (self._worker.may_train() and not is_unfit):
             self._is_resting = not self._is_resting
-            self.notices.append(
-                "resting until training is allowed" if self._is_resting else "training is allowed"
-            )
+            resting = "resting until its data fits" if is_unfit else "resting until training is allowed"
+            self.notices.append(resting if self._is_resting else "training is allowed")
             if self._assignment is not None and self._is_barred(self._assignment.task):
                 self._abandon()
             self._report(now)
@@ -87,6 +91,9 @@ class Device(Machine):
         if fault is not None:
             self._abandon()
         self._send_status(leaving=True, problem=fault.problem if isinstance(fault, DeviceError) else None)
+
+    def _on_data_checked(self, _: None, now: float) -> None:
+        self._check_data_at = now + self._timing.heartbeat
 
     def _explain_silence(self, now: float) -> None:
         is_expected = self._latest is None or self._has_run_finished
@@ -261,7 +268,7 @@ class Device(Machine):
 
     def _send_status(self, *, leaving: bool = False, problem: messages.Problem | None = None) -> None:
         self._serial += 1
-        latest, assignment = self._latest, self._assignment
+        latest, assignment, health = self._latest, self._assignment, self._worker.health
         if assignment is not None:
             assignment.is_reported = True
         status = Status(
@@ -276,6 +283,8 @@ class Device(Machine):
             answer=None if assignment is None or assignment.result is None else assignment.result.answer,
             resting=self._is_resting,
             leaving=leaving,
-            problem=problem,
+            problem=problem or ("data" if health.is_unfit else None),
+            omitted_rows=health.omitted_rows,
+            omitted_files=health.omitted_files,
         )
         self._send(self._up, status)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pocketfed.broker.protocol.messages import Answer, Problem, Task
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.edge_client.assignment import Assignment, DeviceError, Result
+from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, Result
 from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
 from pocketfed.edge_client.secure import SecureSums
@@ -18,7 +18,7 @@ from pocketfed.models.compression.downloads import Model
 from pocketfed.models.compression.payload import decode_vector
 from pocketfed.models.compression.uploads import encode_update
 from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.errors import PocketfedError, ResourceError, explained
 from pocketfed.models.inputs.local import Holdings, LocalData
 from pocketfed.models.plan.local_update import local_update
 from pocketfed.models.plan.manifest import BlobRef
@@ -41,7 +41,7 @@ class LocalWorker:
         self._device, self._data, self._plans = device, LocalData(data), plans
         self._keeper, self._may_train, self._sums = keeper, may_train, SecureSums(secure_cohort)
         self._model: Model | None = None
-        self._complaint: str | None = None
+        self.health = DataHealth()
 
     def may_train(self) -> bool:
         return self._may_train()
@@ -56,9 +56,9 @@ class LocalWorker:
             if not isinstance(plan, LoadedPlan):
                 return plan
             self._sums.check(plan.manifest)
-        with _blamed_on("data", "the data does not fit the plan"):
-            self._holdings = self._data.holdings(plan.manifest.schema, plan.manifest.model)
         self._plan = plan
+        with _blamed_on("data", "the data does not fit the plan"):
+            self._read_data()
         if self._model is None or len(self._model.weights) != plan.manifest.model.size:
             self._model = self._plans.kept_model(plan)
         return None
@@ -70,10 +70,20 @@ class LocalWorker:
                 return Result.carrying(self._sums.answer(task.kind, content, task.round))
             if (model := self._receive(task, content)) is None:
                 return None
-            if task.kind == "train":
-                return self._train(assignment, model)
-            may_tell = task.kind == "evaluate" and not self._plan.manifest.settings.privacy.is_on
-            return self._evaluate(model.weights) if may_tell else Result(Answer())
+            if task.kind == "finish" or (
+                task.kind == "evaluate" and self._plan.manifest.settings.privacy.is_on
+            ):
+                return Result(Answer())
+            if (data := self._usable_data()) is None:
+                return None
+            return (
+                self._train(assignment, model, data)
+                if task.kind == "train"
+                else self._evaluate(model.weights, data)
+            )
+
+    def check_data(self) -> None:
+        self._usable_data()
 
     def _receive(self, task: Task, content: bytes) -> Model | None:
         if task.blob is not None:
@@ -93,12 +103,12 @@ class LocalWorker:
             keep(kept, self._model.weights, self._plan.blobs)
         return self._model
 
-    def _train(self, assignment: Assignment, model: Model) -> Result:
+    def _train(self, assignment: Assignment, model: Model, data: Holdings) -> Result:
         manifest, task = self._plan.manifest, assignment.task
         update = local_update(
             self._plan.runtime,
             model.weights,
-            self._current_holdings().train,
+            data.train,
             manifest.settings.training,
             manifest.schema,
             client=self._device,
@@ -122,22 +132,31 @@ class LocalWorker:
             return Result(Answer(blob=blob.ref), blob)
         return Result(Answer(blob=blob.ref, examples=update.examples, loss=_finite(update.loss)), blob)
 
-    def _evaluate(self, weights: Vector) -> Result:
-        held_back = self._current_holdings().held_back
+    def _evaluate(self, weights: Vector, data: Holdings) -> Result:
+        held_back = data.held_back
         if not held_back:
             return Result(Answer())
         score = self._plan.runtime.evaluate(weights, held_back)
         return Result(Answer(examples=score.count, loss=_finite(score.loss), accuracy=score.accuracy))
 
-    def _current_holdings(self) -> Holdings:
-        """A log that is half written when a round comes must not take the device out of the fleet."""
+    def _usable_data(self) -> Holdings | None:
+        """None while there is too little. A device that is in the fleet stays there, and rests."""
         try:
-            self._holdings = self._data.holdings(self._plan.manifest.schema, self._plan.manifest.model)
+            return self._read_data()
+        except ResourceError:
+            raise
         except PocketfedError as fault:
-            if str(fault) != self._complaint:
-                self._complaint = str(fault)
-                log.warning("%s; going on with the data as it was", fault)
-        return self._holdings
+            if not self.health.is_unfit:
+                log.warning("%s", fault)
+            self.health = DataHealth(is_unfit=True)
+            return None
+
+    def _read_data(self) -> Holdings:
+        manifest = self._plan.manifest
+        data = self._data.holdings(manifest.schema, manifest.model)
+        is_private = manifest.settings.privacy.is_on  # Then not even these counts leave the device.
+        self.health = DataHealth() if is_private else DataHealth(data.omitted_rows, data.omitted_files)
+        return data
 
 
 def _finite(loss: float) -> float | None:
@@ -147,9 +166,9 @@ def _finite(loss: float) -> float | None:
 @contextlib.contextmanager
 def _blamed_on(problem: Problem, context: str) -> Iterator[None]:
     try:
-        with explained(
-            context, RuntimeError, ValueError, LookupError, MemoryError
-        ):  # From a graph that is amiss.
+        with explained(context, RuntimeError, ValueError, LookupError):  # From a graph that is amiss.
             yield
+    except ResourceError:
+        raise
     except PocketfedError as fault:
         raise DeviceError(problem, str(fault)) from fault

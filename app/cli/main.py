@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
 from pocketfed.cli.arguments import StrictParser
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.errors import PocketfedError, reporting_shortages
 from pocketfed.models.records import suggestion
 
 COMMANDS = {
@@ -92,13 +92,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Not under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        parser = _parser(argv[0] if argv else None)
-        arguments = parser.parse_args(argv)
-        if "command" not in arguments:
-            parser.print_help()
-            return 2
-        arguments.command(arguments)
-        sys.stdout.flush()
+        with reporting_shortages():
+            parser = _parser(argv[0] if argv else None)
+            arguments = parser.parse_args(argv)
+            if "command" not in arguments:
+                parser.print_help()
+                return 2
+            arguments.command(arguments)
+            sys.stdout.flush()
     except PocketfedError as fault:
         print(f"pocketfed: {fault}", file=sys.stderr)
         return 1

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if fleet.devices:
         rows = [
-            (device.id, device.state, "" if device.updates is None else str(device.updates), device.why)
+            (device.id, device.state, "" if device.updates is None else str(device.updates), device.remarks)
             for device in fleet.devices
         ]
         print_table([("DEVICE", "STATE", "UPDATES", "WHY"), *rows], align="<")

@@ -42,6 +42,17 @@ class DeviceStatus:
     state: State
     why: str
     updates: int | None
+    omitted_rows: int = since(2, 0)
+    omitted_files: int = since(2, 0)
+
+    @property
+    def remarks(self) -> str:
+        """`why`, and how much of its data the device leaves out."""
+        counts = (self.omitted_rows, "row"), (self.omitted_files, "file")
+        omitted = " and ".join(
+            f"{count:,} damaged {kind}{'s' * (count > 1)}" for count, kind in counts if count
+        )
+        return "; ".join(filter(None, [self.why, omitted and f"leaves out {omitted}"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +91,11 @@ def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manife
             DeviceStatus(device, "online" if member.online else "offline", "", None)
             if is_secret
             else DeviceStatus(
-                device, *_describe(board, device, member, rounds.capped.get(device)), member.accepted
+                device,
+                *_describe(board, device, member, rounds.capped.get(device)),
+                member.accepted,
+                member.status.omitted_rows,
+                member.status.omitted_files,
             )
             for device, member in sorted(board.roster.members.items())
         ),

@@ -162,7 +162,7 @@ class Switchboard(Machine):
         if heard is Heard.TWIN:
             member.remark = "a second device with this id was turned away"
             self.notices.append(f"device {device}: {member.remark}")
-        if status.problem is not None:
+        if status.leaving and status.problem is not None:
             self.notices.append(
                 f"device {device} left with a {status.problem} problem; its log has the cause"
             )

@@ -134,6 +134,8 @@ class Status:
     resting: bool = False
     leaving: bool = False
     problem: Problem | None = None
+    omitted_rows: Whole = 0
+    omitted_files: Whole = 0
 
 
 @dataclass(frozen=True, kw_only=True)

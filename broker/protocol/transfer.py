@@ -125,7 +125,7 @@ class Download:
 
 
 class ChunkQueue:
-    """The sending end: the chunks that each receiver has asked for, dealt out in turn as the link has room."""
+    """The sending end: the chunks that each receiver has asked for, sent in turn as the link has room."""
 
     def __init__(self) -> None:
         self._wanted: dict[str, tuple[Blob, list[int]]] = {}

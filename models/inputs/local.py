@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pocketfed.models.data.examples import Examples
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.errors import PocketfedError, ResourceError, explained
 from pocketfed.models.inputs.encoding import RowsError, encode, encode_for_training
 from pocketfed.models.inputs.folders import PHOTO_SUFFIXES, has_suffix, require_present
 from pocketfed.models.inputs.holdback import is_held_back, row_keys
@@ -95,9 +95,11 @@ class LocalData:
             if known is not None and known.stamp == file.stamp:
                 return known
             self._read(path, file, schema, spec)
+        except ResourceError:
+            raise
         except PocketfedError as fault:
             file.fault, file.rows = str(fault), max(file.rows, _lines_in(path))
-            if isinstance(fault.__cause__, MemoryError) or getattr(fault.__cause__, "errno", None):
+            if getattr(fault.__cause__, "errno", None):
                 file.stamp = None
         return file
 

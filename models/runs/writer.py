@@ -130,6 +130,10 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
             f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out"
         )
     plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
+    # From now on, the fuller digest of the code counts.
+    plan = dataclasses.replace(
+        plan, manifest=dataclasses.replace(plan.manifest, origin=wanted.manifest.origin)
+    )
     with explained(f"cannot write to {run.path}"):
         rewrite_manifest(plan.manifest, run.path / PLAN)
     return RunWriter(run.path, plan, checkpoint)
@@ -146,8 +150,11 @@ def _changes(
     ]
     yield from settings
     if not settings:  # Otherwise these would only repeat the cause.
+        code, new_code = stored.origin.model_code or "", wanted.origin.model_code or ""
+        # Format 1's digest covers the model's file alone. A fuller one opens with its second half.
+        if code != new_code and code[32:] != new_code[:32]:
+            yield "the model's code has changed"
         for what, was, now in (
-            ("the model's code", stored.origin.model_code, wanted.origin.model_code),
             ("the model's layout", stored.model, wanted.model),
             ("the model's starting point", stored.origin.initial_weights, wanted.origin.initial_weights),
             ("the training data", stored.origin.data, wanted.origin.data),

@@ -1,6 +1,8 @@
 """A run knows its model by all that the model's code reads, and projects never share modules."""
 
 import compileall
+import hashlib
+import json
 import os
 import shutil
 import sys
@@ -11,6 +13,7 @@ import pytest
 
 import pocketfed
 from pocketfed.cli.main import main
+from pocketfed.models.training.project import _syntax
 
 MODEL = """
 import json, os, sys
@@ -123,3 +126,13 @@ def test_a_second_project_gets_its_own_modules_and_leaves_the_programs(begun, tm
     assert first != pytest.approx(second, rel=0.01)
     assert (sys.modules["in_call"], sys.modules["tree"], sys.path) == (ours, library, path)
     assert not {"parts", "loose", "elsewhere"} & set(sys.modules)
+
+
+def test_a_run_that_knew_only_the_models_file_resumes_and_then_knows_the_rest(root):
+    path = root / "run/plan/manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["origin"]["model_code"] = hashlib.sha256(_syntax(MODEL.encode()).encode()).hexdigest()
+    path.write_text(json.dumps(manifest))
+    assert simulate(root) == 0
+    (root / "project/in_call.py").write_text("VALUE = 2")
+    assert simulate(root) == 1

@@ -335,3 +335,16 @@ def test_one_broken_device_cannot_end_the_run_of_a_fleet_that_needs_it(network, 
     network.device("b", files["b"])
     network.run(lambda: board.commits)
     assert board.commits[0].latest().attempts > 10
+
+
+def test_a_device_whose_data_is_deleted_rests_until_there_is_some_again(network, files):
+    board = network.coordinator(plan_of(rounds=10**4))
+    join(network, files, a={"seconds": 0.5})
+    network.run(lambda: board.commits)
+    hidden = files["b"].rename(files["b"].with_suffix(".gone"))
+    network.run(lambda: len(board.commits) == 3)
+    assert cohorts(board.commits)[-1] == ("a", "c", "d")
+    assert board.status()["b"].why == "its data does not fit the plan"
+    hidden.rename(files["b"])
+    network.run(lambda: "b" in cohorts(board.commits)[-1], seconds=10)
+    assert network.faults == {}
