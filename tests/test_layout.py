@@ -15,7 +15,7 @@ HEAVY = (
     "keras",
     "pocketfed.tff_pipeline",
     "pocketfed.models.training",
-    "pocketfed.models.lowering",
+    "pocketfed.models.compiler",
 )
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 

@@ -8,11 +8,11 @@ from pathlib import PurePath
 
 import numpy as np
 
+from pocketfed.models.compiler.check import check_model
+from pocketfed.models.compiler.compile import compile_model
 from pocketfed.models.experiment.settings import Settings
 from pocketfed.models.files import fingerprint
 from pocketfed.models.inputs.augmentation import for_epoch
-from pocketfed.models.lowering.check import check_model
-from pocketfed.models.lowering.compile import compile_model
 from pocketfed.models.plan.folder import Plan
 from pocketfed.models.plan.local_update import local_update
 from pocketfed.models.plan.manifest import BlobRef, Manifest, Origin

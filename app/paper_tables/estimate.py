@@ -61,7 +61,7 @@ def duration(seconds: float) -> str:
 
 def _measure(experiment: Experiment) -> Pace:
     setup = prepare(experiment, Observer())
-    from pocketfed.models.lowering.compile import compile_model
+    from pocketfed.models.compiler.compile import compile_model
 
     federation, spec, training = setup.federation, setup.learner.spec, setup.settings.training
     runtime = Runtime(compile_model(setup.learner), spec)

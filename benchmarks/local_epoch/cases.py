@@ -11,11 +11,11 @@ import tensorflow as tf
 from keras import layers
 from timing import LEARNING_RATE
 
+from pocketfed.models.compiler.check import check_model
+from pocketfed.models.compiler.compile import compile_model
 from pocketfed.models.data.examples import Examples
 from pocketfed.models.experiment.settings import BatchSize, TrainingSettings
 from pocketfed.models.files import to_json, to_npz
-from pocketfed.models.lowering.check import check_model
-from pocketfed.models.lowering.compile import compile_model
 from pocketfed.models.rounds.randomness import local_epochs
 from pocketfed.models.training.architectures import CHARACTERS, LINE_LENGTH, NAMED_MODELS
 from pocketfed.models.training.learner import Learner

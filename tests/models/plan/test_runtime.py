@@ -2,10 +2,10 @@ import keras
 import numpy as np
 import pytest
 
+from pocketfed.models.compiler.compile import compile_model
 from pocketfed.models.data.examples import Examples
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.lowering.compile import compile_model
 from pocketfed.models.plan.runtime import Runtime
 from pocketfed.models.rounds.randomness import Epoch
 from pocketfed.models.training.learner import Learner

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from pocketfed.models.lowering.flatbuffer import Signature
+from pocketfed.models.compiler.flatbuffer import Signature
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import refusal
 

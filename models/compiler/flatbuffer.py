@@ -8,7 +8,7 @@ import flatbuffers
 import numpy as np
 from tensorflow.lite.python import schema_py_generated as schema
 
-from pocketfed.models.lowering.ir.values import Value, in_order, indices, node
+from pocketfed.models.compiler.ir.values import Value, in_order, indices, node
 
 _SCHEMA_VERSION = 3
 _BUFFER_ALIGNMENT = 16

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pocketfed.models.compiler.ir.arithmetic import sum_over
+from pocketfed.models.compiler.ir.shaping import gather, pad_axis, reshape, transpose
+from pocketfed.models.compiler.ir.values import Value, indices
 from pocketfed.models.data.examples import Array
-from pocketfed.models.lowering.ir.arithmetic import sum_over
-from pocketfed.models.lowering.ir.shaping import gather, pad_axis, reshape, transpose
-from pocketfed.models.lowering.ir.values import Value, indices
 
 # GATHER calls memcpy for each pixel, which costs more than the copy itself if it has fewer channels.
 _FEW_CHANNELS = 8

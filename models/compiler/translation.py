@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant
-from pocketfed.models.lowering.rules import RULES
+from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant
+from pocketfed.models.compiler.rules import RULES
 from pocketfed.models.training.pure_graph import PureGraph
 
 MOST_LOOP_STEPS = 2000

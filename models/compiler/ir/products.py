@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from pocketfed.models.lowering.ir.arithmetic import add
-from pocketfed.models.lowering.ir.shaping import broadcast, reshape, transpose
-from pocketfed.models.lowering.ir.values import Value, node, zeros
+from pocketfed.models.compiler.ir.arithmetic import add
+from pocketfed.models.compiler.ir.shaping import broadcast, reshape, transpose
+from pocketfed.models.compiler.ir.values import Value, node, zeros
 
 # Writing out an updated weight costs about as much as this many multiply-adds.
 _COST_OF_UPDATING = 40

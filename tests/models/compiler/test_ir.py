@@ -5,11 +5,11 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketfed.models.lowering.flatbuffer import Signature, write_model
-from pocketfed.models.lowering.ir import arithmetic, shaping, winograd
-from pocketfed.models.lowering.ir.fusion import optimised
-from pocketfed.models.lowering.ir.values import placeholder
-from pocketfed.models.lowering.ir.windows import Window
+from pocketfed.models.compiler.flatbuffer import Signature, write_model
+from pocketfed.models.compiler.ir import arithmetic, shaping, winograd
+from pocketfed.models.compiler.ir.fusion import optimised
+from pocketfed.models.compiler.ir.values import placeholder
+from pocketfed.models.compiler.ir.windows import Window
 from pocketfed.models.plan.litert import load_interpreter
 
 

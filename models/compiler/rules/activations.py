@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from pocketfed.models.lowering.ir.arithmetic import (
+from pocketfed.models.compiler.ir.arithmetic import (
     add,
     divide,
     is_positive,
@@ -19,7 +19,7 @@ from pocketfed.models.lowering.ir.arithmetic import (
     sum_over,
     unary,
 )
-from pocketfed.models.lowering.ir.values import Value, node
+from pocketfed.models.compiler.ir.values import Value, node
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 # Abramowitz and Stegun's formula 7.1.26, highest power first. Its error is at most 1.5e-7.

@@ -4,12 +4,12 @@ import pytest
 import tensorflow as tf
 from keras import layers as L
 
+from pocketfed.models.compiler.package import package_model
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.lowering.package import package_model
 from pocketfed.models.plan.litert import load_interpreter
 from pocketfed.models.training.learner import Learner
-from tests.models.lowering.harness import classifier, examples_for, shaken
+from tests.models.compiler.harness import classifier, examples_for, shaken
 
 MODELS = {
     "image": lambda: classifier(

@@ -7,7 +7,7 @@ One more, `exact`, says whether equal inputs must give equal outputs, and zeros 
 from collections.abc import Callable
 from typing import Any
 
-from pocketfed.models.lowering.rules import activations, arrays, lists, maths, networks
+from pocketfed.models.compiler.rules import activations, arrays, lists, maths, networks
 
 RULES: dict[str, Callable[..., Any]] = {
     **activations.RULES,

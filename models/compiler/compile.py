@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 import keras
 import numpy as np
 
+from pocketfed.models.compiler.flatbuffer import Signature, write_model
+from pocketfed.models.compiler.ir.arithmetic import add
+from pocketfed.models.compiler.ir.fusion import optimised
+from pocketfed.models.compiler.ir.products import outer, worth_deferring
+from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
+from pocketfed.models.compiler.ir.values import Value, placeholder, zeros
+from pocketfed.models.compiler.sizing import scoring_size, training_size
+from pocketfed.models.compiler.translation import Translator, UnsupportedNodeError
 from pocketfed.models.errors import PocketfedError
-from pocketfed.models.lowering.flatbuffer import Signature, write_model
-from pocketfed.models.lowering.ir.arithmetic import add
-from pocketfed.models.lowering.ir.fusion import optimised
-from pocketfed.models.lowering.ir.products import outer, worth_deferring
-from pocketfed.models.lowering.ir.shaping import concatenate, reshape, split, stack, unstack
-from pocketfed.models.lowering.ir.values import Value, placeholder, zeros
-from pocketfed.models.lowering.sizing import scoring_size, training_size
-from pocketfed.models.lowering.translation import Translator, UnsupportedNodeError
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.stateless import all_layers, refusal

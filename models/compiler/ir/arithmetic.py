@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pocketfed.models.compiler.ir.shaping import MOST_AXES, broadcast, reshape
+from pocketfed.models.compiler.ir.values import Value, constant, indices, node, zeros
 from pocketfed.models.data.examples import Array
-from pocketfed.models.lowering.ir.shaping import MOST_AXES, broadcast, reshape
-from pocketfed.models.lowering.ir.values import Value, constant, indices, node, zeros
 
 Operand = Value | float
 

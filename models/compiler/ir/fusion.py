@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pocketfed.models.lowering.ir.arithmetic import binary, elementwise, multiply, sum_over, total
-from pocketfed.models.lowering.ir.products import expand_outer, matmul, outer
-from pocketfed.models.lowering.ir.shaping import concatenate, reshape, resized, split, transpose
-from pocketfed.models.lowering.ir.values import Value, in_order, indices, node, rewritten, zeros
+from pocketfed.models.compiler.ir.arithmetic import binary, elementwise, multiply, sum_over, total
+from pocketfed.models.compiler.ir.products import expand_outer, matmul, outer
+from pocketfed.models.compiler.ir.shaping import concatenate, reshape, resized, split, transpose
+from pocketfed.models.compiler.ir.values import Value, in_order, indices, node, rewritten, zeros
 
 _MOST_PACKED = 2**20
 _LOOP_USES = 12

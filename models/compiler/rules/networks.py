@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.lowering.ir import convolution, winograd
-from pocketfed.models.lowering.ir.arithmetic import (
+from pocketfed.models.compiler.ir import convolution, winograd
+from pocketfed.models.compiler.ir.arithmetic import (
     add,
     mean_over,
     multiply,
@@ -17,9 +17,9 @@ from pocketfed.models.lowering.ir.arithmetic import (
     sum_over,
     unary,
 )
-from pocketfed.models.lowering.ir.shaping import concatenate, pad_axis, reshape, resized, transpose
-from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant, node
-from pocketfed.models.lowering.ir.windows import Window, add_up, look_up
+from pocketfed.models.compiler.ir.shaping import concatenate, pad_axis, reshape, resized, transpose
+from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant, node
+from pocketfed.models.compiler.ir.windows import Window, add_up, look_up
 
 _LOWEST = float(np.finfo(np.float32).min)
 

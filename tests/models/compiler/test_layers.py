@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers as L
 
 from pocketfed.models.data.examples import Examples
-from tests.models.lowering.harness import assert_trains_like_keras, classifier, examples_for, shaken
+from tests.models.compiler.harness import assert_trains_like_keras, classifier, examples_for, shaken
 
 ACTIVATIONS = (
     "relu relu6 elu selu gelu swish tanh sigmoid hard_sigmoid softplus softsign mish exponential softmax"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.lowering.ir import shaping
-from pocketfed.models.lowering.ir.arithmetic import add, cast, multiply, one_hot, select, subtract, sum_over
-from pocketfed.models.lowering.ir.shaping import broadcast, cut, gather, reshape, resized
-from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant, indices, node, zeros
-from pocketfed.models.lowering.rules.lists import TensorList
+from pocketfed.models.compiler.ir import shaping
+from pocketfed.models.compiler.ir.arithmetic import add, cast, multiply, one_hot, select, subtract, sum_over
+from pocketfed.models.compiler.ir.shaping import broadcast, cut, gather, reshape, resized
+from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant, indices, node, zeros
+from pocketfed.models.compiler.rules.lists import TensorList
 
 
 def _squeeze(x: Value, *, squeeze_dims: Sequence[int]) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pocketfed.models.lowering.ir.values import Shape, Value, constant, indices, node, zeros
+from pocketfed.models.compiler.ir.values import Shape, Value, constant, indices, node, zeros
 
 # Every runtime's kernels take this many dimensions. Beyond it, neighbouring axes are merged.
 MOST_AXES = 4

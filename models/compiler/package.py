@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pocketfed.models.compiler.flatbuffer import Signature, write_model
+from pocketfed.models.compiler.ir.fusion import KERNEL_OPS, optimised
+from pocketfed.models.compiler.ir.values import Value, constant, node, placeholder, rewritten
+from pocketfed.models.compiler.translation import Translator
 from pocketfed.models.data.examples import Vector
 from pocketfed.models.errors import explained
 from pocketfed.models.files import write_atomically
-from pocketfed.models.lowering.flatbuffer import Signature, write_model
-from pocketfed.models.lowering.ir.fusion import KERNEL_OPS, optimised
-from pocketfed.models.lowering.ir.values import Value, constant, node, placeholder, rewritten
-from pocketfed.models.lowering.translation import Translator
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.training.archive import scoring_graph, with_weights
 

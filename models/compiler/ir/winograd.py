@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pocketfed.models.compiler.ir.arithmetic import total
+from pocketfed.models.compiler.ir.products import matmul
+from pocketfed.models.compiler.ir.shaping import concatenate, in_runs, reshape, transpose
+from pocketfed.models.compiler.ir.values import Value, constant, node
+from pocketfed.models.compiler.ir.windows import Span, Window
 from pocketfed.models.data.examples import Array
-from pocketfed.models.lowering.ir.arithmetic import total
-from pocketfed.models.lowering.ir.products import matmul
-from pocketfed.models.lowering.ir.shaping import concatenate, in_runs, reshape, transpose
-from pocketfed.models.lowering.ir.values import Value, constant, node
-from pocketfed.models.lowering.ir.windows import Span, Window
 
 _TILE = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # And infinity. With more, rounding errors grow too large.

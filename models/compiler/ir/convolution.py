@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.lowering.ir.arithmetic import multiply, sum_over, total
-from pocketfed.models.lowering.ir.products import expand_outer, matmul
-from pocketfed.models.lowering.ir.shaping import (
+from pocketfed.models.compiler.ir.arithmetic import multiply, sum_over, total
+from pocketfed.models.compiler.ir.products import expand_outer, matmul
+from pocketfed.models.compiler.ir.shaping import (
     concatenate,
     cut,
     in_runs,
@@ -21,8 +21,8 @@ from pocketfed.models.lowering.ir.shaping import (
     split,
     transpose,
 )
-from pocketfed.models.lowering.ir.values import Value, node, zeros
-from pocketfed.models.lowering.ir.windows import Window, add_up, look_up
+from pocketfed.models.compiler.ir.values import Value, node, zeros
+from pocketfed.models.compiler.ir.windows import Window, add_up, look_up
 
 _PATCH_ELEMENTS = 2**19
 _LANES = 32  # A product with fewer columns than the widest vector kernel takes as long as one with so many.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.lowering.ir import arithmetic
-from pocketfed.models.lowering.ir.arithmetic import (
+from pocketfed.models.compiler.ir import arithmetic
+from pocketfed.models.compiler.ir.arithmetic import (
     binary,
     cast,
     divide,
@@ -21,10 +21,10 @@ from pocketfed.models.lowering.ir.arithmetic import (
     sum_over,
     unary,
 )
-from pocketfed.models.lowering.ir.products import matmul
-from pocketfed.models.lowering.ir.shaping import around, reshape, resized, transpose
-from pocketfed.models.lowering.ir.values import UnsupportedError, Value, constant, indices, node
-from pocketfed.models.lowering.rules.lists import TensorList
+from pocketfed.models.compiler.ir.products import matmul
+from pocketfed.models.compiler.ir.shaping import around, reshape, resized, transpose
+from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant, indices, node
+from pocketfed.models.compiler.rules.lists import TensorList
 
 _BINARY = {
     "Add": "ADD",

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pocketfed.models.lowering.ir.arithmetic import add
-from pocketfed.models.lowering.ir.shaping import stack, unstack
-from pocketfed.models.lowering.ir.values import Value, indices, zeros
+from pocketfed.models.compiler.ir.arithmetic import add
+from pocketfed.models.compiler.ir.shaping import stack, unstack
+from pocketfed.models.compiler.ir.values import Value, indices, zeros
 
 
 @dataclass(frozen=True)

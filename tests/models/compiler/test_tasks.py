@@ -5,7 +5,7 @@ import tensorflow as tf
 from keras import layers as L
 
 from pocketfed.models.data.examples import Examples
-from tests.models.lowering.harness import assert_trains_like_keras
+from tests.models.compiler.harness import assert_trains_like_keras
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((7, 4), dtype=np.float32)
