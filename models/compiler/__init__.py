@@ -1,1 +1,1 @@
-"""The compiler from traced TensorFlow graphs to .tflite files of built-in ops."""
+"""Compiles traced TensorFlow graphs to .tflite files of built-in ops. `compile.py` is the place to start."""

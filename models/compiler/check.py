@@ -1,9 +1,9 @@
-"""Proving a compiled model against Keras before any device gets it.
+"""Checks that a compiled model trains as Keras does, before any device gets it.
 
-Rounding can tip a ReLU or a max-pool that is on the edge, and so change a gradient. In a small model that
-is a matter of particular examples, while a wrong graph is wrong on all of them: one batch that agrees is
-enough. In a large model it happens in every batch, so each tensor is also allowed a multiple of the amount
-by which Keras disagrees with itself when its weights are moved by a rounding error.
+Rounding can change which side a ReLU or a max-pool takes, and so change a gradient. In a small model that
+happens only on some examples, while a wrong graph is wrong on all of them, so one batch that agrees is
+enough. In a large model it happens in every batch, so each tensor may also be off by a multiple of the amount
+by which Keras's own update changes when the weights are perturbed by a rounding error.
 """
 
 import numpy as np
@@ -16,15 +16,15 @@ from pocketfed.models.rounds.randomness import Epoch, uniforms
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.reference import Reference
 
-_TOLERANCE, _WIDEST_TOLERANCE = 1e-3, 0.1
-_NUDGE, _NOISE_MARGIN = 4e-6, 4
+_TOLERANCE, _MAX_TOLERANCE = 1e-3, 0.1
+_PERTURBATION, _NOISE_MARGIN = 4e-6, 4
 _ROWS = 6
 _ATTEMPTS = 4
 _SEED = 1
 
 
 def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
-    """Raises a PocketfedError unless LiteRT trains and scores `sample` as Keras does."""
+    """Raises a PocketfedError unless LiteRT trains and evaluates `sample` as Keras does."""
     runtime, reference = Runtime(content, learner.spec), Reference(learner, _SEED)
     labelled = np.flatnonzero(learner.spec.labels_per_example(sample.y))
     if len(labelled) == 0:
@@ -40,6 +40,7 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
 
 
 def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batch: Examples) -> str | None:
+    """Describes how LiteRT's step on `batch` differs from Keras's, or returns None if they agree."""
     spec = learner.spec
     weights = spec.flatten(learner.initial_weights)
     expected = reference.step(weights, batch)
@@ -52,11 +53,12 @@ def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batc
     rate = float(length / max(np.abs(expected.gradient).max(), 1e-20))
     trained = runtime.train(weights, batch, [Epoch(np.arange(len(batch)), _SEED)], learning_rate=rate)
     wanted = expected.update(rate)
-    errors = _errors(spec, weights, trained.weights - weights, wanted)
+    errors = _relative_errors(spec, weights, trained.weights - weights, wanted)
     if not errors.max() <= _TOLERANCE:
-        nudged = weights * (1 + _NUDGE * (2 * uniforms(spec.size, "nudge") - 1))
-        noise = _errors(spec, weights, reference.step(nudged.astype(np.float32), batch).update(rate), wanted)
-        excess = errors / np.minimum(_TOLERANCE + _NOISE_MARGIN * noise, _WIDEST_TOLERANCE)
+        perturbed = weights * (1 + _PERTURBATION * (2 * uniforms(spec.size, "nudge") - 1))
+        perturbed_update = reference.step(perturbed.astype(np.float32), batch).update(rate)
+        noise = _relative_errors(spec, weights, perturbed_update, wanted)
+        excess = errors / np.minimum(_TOLERANCE + _NOISE_MARGIN * noise, _MAX_TOLERANCE)
         if not excess.max() <= 1:
             name = spec.tensors[list(spec.layout())[excess.argmax()]].name
             return f"the update of {name} is off by {errors[excess.argmax()]:.1e} of its size"
@@ -67,7 +69,7 @@ def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batc
     return None
 
 
-def _errors(spec: ModelSpec, weights: Vector, found: Vector, wanted: Vector) -> Array:
+def _relative_errors(spec: ModelSpec, weights: Vector, found: Vector, wanted: Vector) -> Array:
     """Each tensor's distance from its wanted update, relative to that update's length.
 
     Some updates are zero but for rounding, such as a bias's before a normalisation. Those only have to be
@@ -79,10 +81,10 @@ def _errors(spec: ModelSpec, weights: Vector, found: Vector, wanted: Vector) -> 
         "statistic": _root_mean_square(wanted[spec.trainable_size :]) + 1e-2,
     }
     errors = []
-    for index, place in spec.layout().items():
-        own, others = _root_mean_square(wanted[place]), usual[spec.tensors[index].role]
+    for index, span in spec.layout().items():
+        own, others = _root_mean_square(wanted[span]), usual[spec.tensors[index].role]
         scale = own + 1e-2 * others if own > 1e-3 * others else 10 * others
-        errors.append(_root_mean_square(gaps[place]) / (scale + 1e-30))
+        errors.append(_root_mean_square(gaps[span]) / (scale + 1e-30))
     return np.array(errors)
 
 

@@ -1,109 +1,160 @@
-"""Compiling a learner's traced graphs into model.tflite. docs/training-graph.md describes the result."""
+"""Compiles a learner's traced graphs into model.tflite, which docs/training-graph.md describes.
+
+It chooses how many examples each signature takes in a call, translates the TensorFlow graphs into the IR for
+that size, runs the optimisation passes, and writes the file.
+"""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator
 
 import keras
 import numpy as np
 
-from pocketfed.models.compiler.flatbuffer import Signature, write_model
-from pocketfed.models.compiler.ir.arithmetic import add
-from pocketfed.models.compiler.ir.fusion import optimised
-from pocketfed.models.compiler.ir.products import outer, worth_deferring
+from pocketfed.models.compiler.flatbuffer import write_model
+from pocketfed.models.compiler.ir.arithmetic import is_faster_factored, low_rank
+from pocketfed.models.compiler.ir.graph import Graph, Op, Value, placeholder, zeros
+from pocketfed.models.compiler.ir.passes import optimise
 from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
-from pocketfed.models.compiler.ir.values import Value, placeholder, zeros
-from pocketfed.models.compiler.sizing import scoring_size, training_size
 from pocketfed.models.compiler.translation import Translator, UnsupportedNodeError
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.model_spec import ModelSpec
-from pocketfed.models.training.learner import Learner
+from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import all_layers, refusal
+
+_MB = 2**20
+_TRAINING_BYTES = 64 * _MB  # For the activations of one step.
+_WHOLE_BATCH_BYTES = 1024 * _MB  # The same, for a batch that cannot be split.
+_EVALUATION_BYTES = 4 * _MB  # Little enough to stay in the processor's cache.
+_MAX_TRAINING_ROWS = 256
+_ROUND_NUMBERS = (1, 2, 5, 10, 20, 25, 50, 100, 250, 500)
+_MAX_STEPS, _ROWS_PER_CALL = 5, 100
+_OPS_PER_CALL = 4000  # Loading takes time and memory for each op.
+_FROZEN_BYTES = 16 * _MB  # Each copy of an op packs its frozen kernel anew.
+# The rows of the graph that is built to measure costs. A prime, so that a size shows if it grows with them.
+_PROBE_ROWS = 101
 
 
 def compile_model(learner: Learner) -> bytes:
+    """Returns model.tflite, with the signatures `train`, `evaluate` and `infer`."""
     step, scoring = Translator(learner.step, trains=True), Translator(learner.scoring, trains=False)
     spec, proximal = learner.spec, learner.training.proximal > 0
     with _naming_layers(learner.keras_model):
-        steps, rows = training_size(learner, lambda rows: _train(step, spec, 1, rows, proximal))
-        train = _train(step, spec, steps, rows, proximal)
-        scores = _scores(scoring, spec, *scoring_size(lambda rows: _scores(scoring, spec, 1, rows)))
-    unlabelled = {name: value for name, value in scores.inputs.items() if name != "y"}
-    return write_model(
-        {
-            "train": train,
-            "evaluate": Signature(
-                scores.inputs, {name: scores.outputs[name] for name in ("loss", "correct")}
-            ),
-            "infer": Signature(unlabelled, {"predictions": scores.outputs["predictions"]}),
-        }
-    )
+        steps, rows = _training_size(learner, _train_graph(step, spec, 1, _PROBE_ROWS, proximal))
+        train = _train_graph(step, spec, steps, rows, proximal)
+        blocks, rows = _evaluation_size(_evaluation_graph(scoring, spec, 1, _PROBE_ROWS))
+        both = _evaluation_graph(scoring, spec, blocks, rows)
+    evaluate = Graph(both.inputs, {name: both.outputs[name] for name in ("loss", "correct")})
+    unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}
+    infer = Graph(unlabelled, {"predictions": both.outputs["predictions"]})
+    return write_model({"train": train, "evaluate": evaluate, "infer": infer})
 
 
-def _train(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Signature:
-    per_step = _examples(spec, steps, rows) | {
+def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Graph:
+    """Builds the `train` signature: so many steps of SGD, one after another, on so many rows each."""
+    per_step = _example_inputs(spec, steps, rows) | {
         "mask": placeholder((steps, rows)),
         "count": placeholder((steps,)),
         "seed": placeholder((steps, 3), np.int32),
     }
-    start, anchors = _tensors("weight", spec), _tensors("anchor", spec)
-    rate, pull = placeholder((1,)), placeholder((1,))
-    inputs = start | per_step | {"learning_rate": rate} | (anchors | {"proximal": pull} if proximal else {})
+    start, anchors = _weight_inputs("weight", spec), _weight_inputs("anchor", spec)
+    rate, mu = placeholder((1,)), placeholder((1,))
+    inputs = start | per_step | {"learning_rate": rate} | (anchors | {"proximal": mu} if proximal else {})
     # Without FedProx its term is multiplied by a known zero, and vanishes from the graph.
     fixed = anchors | {
         "learning_rate": reshape(rate, ()),
-        "proximal": reshape(pull, ()) if proximal else zeros(()),
+        "proximal": reshape(mu, ()) if proximal else zeros(()),
     }
     columns = {name: unstack(value) for name, value in per_step.items()}
-    weights, losses, milestones = start, [], []
+    weights, losses, compute_first = start, [], []
     updates = {index: zeros(()) for index in spec.layout()}
     for number in range(steps):
         outputs = step(fixed | weights | {name: column[number] for name, column in columns.items()})
         losses.append(outputs["loss"])
         # Last layer first, so that each layer's activations are freed as the gradient passes it.
         latest = [outputs[f"update_{index}"] for index in reversed(updates)]
-        milestones += [update for update in latest if update.rank > 2]
-        updates = {index: _accumulated(sum_, outputs[f"update_{index}"]) for index, sum_ in updates.items()}
-        weights = {f"weight_{index}": add(start[f"weight_{index}"], sum_) for index, sum_ in updates.items()}
-    return _signature(
-        inputs, {f"update_{index}": updates[index] for index in updates} | {"loss": stack(losses)}, milestones
-    )
+        compute_first += [update for update in latest if update.rank > 2]
+        updates = {index: _accumulate(sum_, outputs[f"update_{index}"]) for index, sum_ in updates.items()}
+        weights = {f"weight_{index}": start[f"weight_{index}"] + sum_ for index, sum_ in updates.items()}
+    outputs = {f"update_{index}": update for index, update in updates.items()} | {"loss": stack(losses)}
+    return optimise(Graph(inputs, outputs, compute_first), f"train, {steps} x {rows} rows")
 
 
-def _accumulated(earlier: Value, latest: Value) -> Value:
-    """A dense layer's update has low rank. While it does, it is kept as factors and never written out."""
-    if earlier.op == latest.op == "outer" and worth_deferring(earlier, rows=latest.inputs[0].shape[0]):
-        return outer(*map(concatenate, zip(earlier.inputs, latest.inputs, strict=True)))
-    return add(earlier, latest)
+def _accumulate(earlier: Value, latest: Value) -> Value:
+    """Adds a step's update to the earlier ones. A dense layer's stays as factors while that is faster."""
+    if earlier.op is latest.op is Op.LOW_RANK and is_faster_factored(earlier, rows=latest.inputs[0].shape[0]):
+        return low_rank(*map(concatenate, zip(earlier.inputs, latest.inputs, strict=True)))
+    return earlier + latest
 
 
-def _scores(scoring: Translator, spec: ModelSpec, blocks: int, rows: int) -> Signature:
-    weights, examples = _tensors("weight", spec), _examples(spec, blocks * rows)
+def _evaluation_graph(scoring: Translator, spec: ModelSpec, blocks: int, rows: int) -> Graph:
+    """Builds the outputs of `evaluate` and `infer`, for so many blocks of so many rows each."""
+    weights, examples = _weight_inputs("weight", spec), _example_inputs(spec, blocks * rows)
     xs, ys = (split(examples[name], 0, [rows] * blocks) for name in "xy")
     parts = [scoring(weights | {"x": x, "y": y}) for x, y in zip(xs, ys, strict=True)]
     outputs = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
-    return _signature(weights | examples, outputs)
+    return optimise(Graph(weights | examples, outputs), f"evaluate and infer, {blocks} x {rows} rows")
 
 
-def _tensors(prefix: str, spec: ModelSpec) -> dict[str, Value]:
+def _weight_inputs(prefix: str, spec: ModelSpec) -> dict[str, Value]:
     return {f"{prefix}_{index}": placeholder(spec.tensors[index].shape) for index in spec.layout()}
 
 
-def _examples(spec: ModelSpec, *leading: int) -> dict[str, Value]:
+def _example_inputs(spec: ModelSpec, *leading: int) -> dict[str, Value]:
     return {
         "x": placeholder((*leading, *spec.input_shape), spec.input_dtype),
         "y": placeholder((*leading, *spec.label_shape), spec.label_dtype),
     }
 
 
-def _signature(
-    inputs: Mapping[str, Value], outputs: Mapping[str, Value], milestones: Sequence[Value] = ()
-) -> Signature:
-    values = optimised([*outputs.values(), *milestones])
-    return Signature(inputs, dict(zip(outputs, values, strict=False)), values[len(outputs) :])
+def _training_size(learner: Learner, probe: Graph) -> tuple[int, int]:
+    """Chooses the steps in a call and the rows in a step: enough to be fast, few enough to fit a device."""
+    copies, row_bytes = _cost(probe)
+    batch = learner.spec.batch_size
+    max_rows = max(1, min(_TRAINING_BYTES // row_bytes, _MAX_TRAINING_ROWS))
+    if batch == "full":
+        return 1, _round_down(min(max_rows, _ROWS_PER_CALL))
+    if learner.batch_norms:
+        max_rows = max(1, _WHOLE_BATCH_BYTES // row_bytes)
+        if batch > max_rows:
+            reason = f"a batch of {batch:,} would take over {_WHOLE_BATCH_BYTES // _MB:,} MB"
+            raise refusal(learner.batch_norms[0], SPLIT_BATCH_NORM.format(reason, f"at most {max_rows:,}"))
+    if batch > max_rows:
+        return 1, math.ceil(batch / math.ceil(batch / max_rows))
+    return max(1, min(_MAX_STEPS, _ROWS_PER_CALL // batch, copies)), batch
+
+
+def _evaluation_size(probe: Graph) -> tuple[int, int]:
+    """Chooses the blocks in a call and the rows in a block."""
+    copies, row_bytes = _cost(probe)
+    if copies < 2:  # Then only more rows can spread the cost of a call.
+        return 1, _round_down(min(_TRAINING_BYTES // 4 // row_bytes, _ROWS_PER_CALL))
+    rows = _round_down(_EVALUATION_BYTES // row_bytes)
+    return _round_down(min(_ROWS_PER_CALL // rows, copies)), rows
+
+
+def _round_down(limit: int) -> int:
+    """Rounds down to a number that tends to divide a dataset, since spare rows cost as much as real ones."""
+    return max(number for number in _ROUND_NUMBERS if number <= max(limit, 1))
+
+
+def _cost(probe: Graph) -> tuple[int, int]:
+    """Returns how many copies of the graph a call can afford, and the bytes that a row adds at its peak."""
+    order = [value for value in probe.schedule() if not value.is_constant]
+    sizes = {value: value.size * value.dtype.itemsize for value in order if value.size % _PROBE_ROWS == 0}
+    last_user = {each: value for value in order for each in value.inputs}
+    live = peak = 0
+    for value in order:
+        live += sizes.get(value, 0)
+        peak = max(peak, live)
+        live -= sum(sizes.get(each, 0) for each in set(value.inputs) if last_user[each] is value)
+    frozen = sum(value.inputs[1].data.nbytes for value in order if value.op is Op.CONV_2D)
+    return min(_OPS_PER_CALL // len(order), _FROZEN_BYTES // max(frozen, 1)), peak // _PROBE_ROWS
 
 
 @contextlib.contextmanager
 def _naming_layers(model: keras.Model) -> Iterator[None]:
+    """Turns an error about a TensorFlow node into one that names the Keras layer which made it."""
     try:
         yield
     except UnsupportedNodeError as error:

@@ -1,7 +1,7 @@
-"""Running a TensorFlow graph on the compiler's values instead of on numbers.
+"""Translates a TensorFlow graph into the IR, by running it on the IR's values instead of on numbers.
 
-All shapes are fixed, so whatever depends on shapes alone is computed here and now, by TensorFlow. That
-settles every loop's length: loops are unrolled and calls inlined, and a plain graph of built-in ops remains.
+All shapes are fixed, so TensorFlow computes at once whatever depends only on shapes. That gives every loop's
+length, so loops are unrolled and calls are inlined. Each op that remains is translated by its rule.
 """
 
 import functools
@@ -13,11 +13,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant
-from pocketfed.models.compiler.rules import RULES
+from pocketfed.models.compiler.ir.graph import UnsupportedError, Value, constant
+from pocketfed.models.compiler.rules import RULES, arrays, maths, networks  # noqa: F401
 from pocketfed.models.training.pure_graph import PureGraph
 
-MOST_LOOP_STEPS = 2000
+_MAX_LOOP_STEPS = 2000
 _GRADIENT_SCOPES = ("gradient_tape/", "gradients/")
 _ADVICE = {
     "Conv3D": "use Conv2D inside TimeDistributed",
@@ -31,7 +31,7 @@ _ADVICE = {
 
 
 class UnsupportedNodeError(Exception):
-    """`path` is the node's name after those of the calls around it. Keras puts its layers' names in these."""
+    """A TensorFlow node cannot be translated. `path` is its full name, which includes its layers' names."""
 
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(f"{path} {reason}")
@@ -39,26 +39,32 @@ class UnsupportedNodeError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class _Node:
+class _TfNode:
+    """One op of a TensorFlow graph. Each input is a node's name and the index of one of its outputs."""
+
     name: str
     op: str
     inputs: list[tuple[str, int]]
     attributes: dict[str, Any]
-    folded: dict[tuple[Value, ...], Any] = field(default_factory=dict)
+    folded: dict[tuple[Value, ...], Any] = field(default_factory=dict)  # Results for constant inputs.
 
 
 @dataclass(frozen=True)
-class _Function:
+class _TfFunction:
+    """A TensorFlow graph, or a function that it calls, with its nodes in the order in which to run them."""
+
     parameters: list[str]
-    nodes: list[_Node]
+    nodes: list[_TfNode]
     results: list[tuple[str, int]]
 
 
 class Translator:
+    """A TensorFlow graph as a function of IR values. `trains` says whether the graph takes gradients."""
+
     def __init__(self, graph: PureGraph, *, trains: bool) -> None:
         self._graph, self._trains = graph, trains
         self._library = {function.signature.name: function for function in graph.graph_def.library.function}
-        self._functions: dict[str, _Function] = {}
+        self._functions: dict[str, _TfFunction] = {}
         self._main = _parse(
             graph.graph_def.node,
             [f"in_{name}" for name in graph.inputs],
@@ -69,19 +75,20 @@ class Translator:
         results = self._run(self._main, [inputs[name] for name in self._graph.inputs])
         return dict(zip(self._graph.outputs, results, strict=True))
 
-    def _run(self, function: _Function, arguments: Sequence[Any]) -> list[Any]:
+    def _run(self, function: _TfFunction, arguments: Sequence[Any]) -> list[Any]:
         known = {name: [argument] for name, argument in zip(function.parameters, arguments, strict=True)}
         for node in function.nodes:
             try:
-                result = self._apply(node, [known[name][place] for name, place in node.inputs])
+                result = self._apply(node, [known[name][index] for name, index in node.inputs])
             except UnsupportedError as error:
                 raise UnsupportedNodeError(node.name, str(error)) from error
             except UnsupportedNodeError as error:
                 raise UnsupportedNodeError(f"{node.name}/{error.path}", error.reason) from error
             known[node.name] = list(result) if isinstance(result, list | tuple) else [result]
-        return [known[name][place] for name, place in function.results]
+        return [known[name][index] for name, index in function.results]
 
-    def _apply(self, node: _Node, inputs: list[Any]) -> Any:
+    def _apply(self, node: _TfNode, inputs: list[Any]) -> Any:
+        """Translates one node: as control flow, by constant folding, or by its rule."""
         attributes = node.attributes
         match node.op:
             case "Const":
@@ -101,9 +108,9 @@ class Translator:
         if (rule := RULES.get(node.op)) is None:
             advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/models.md")
             raise UnsupportedError(f"uses the op {node.op}, which devices cannot train; {advice}")
-        # Gradients jump where activations tie or are zero, so the pass that they follow must keep both.
+        # Gradients jump where activations tie or are zero, so the forward pass must preserve both.
         attributes = attributes | {"exact": self._trains and not node.name.startswith(_GRADIENT_SCOPES)}
-        wanted = _attributes_of(rule)
+        wanted = _attributes_wanted_by(rule)
         return rule(
             *inputs, **{name: attributes[name] for name in (attributes if wanted is None else wanted)}
         )
@@ -119,12 +126,12 @@ class Translator:
         return self._run(self._functions[name], arguments)
 
     def _loop(self, condition: str, body: str, state: list[Any]) -> list[Any]:
-        for _ in range(MOST_LOOP_STEPS + 1):
+        for _ in range(_MAX_LOOP_STEPS + 1):
             if not self._call(condition, state)[0].data:
                 return state
             state = self._call(body, state)
         raise UnsupportedError(
-            f"loops more than {MOST_LOOP_STEPS:,} times; cut the sequences into shorter ones"
+            f"loops more than {_MAX_LOOP_STEPS:,} times; slice_axis the sequences into shorter ones"
         )
 
     def _branch(self, then: str, otherwise: str, condition: Value, *arguments: Any) -> list[Any]:
@@ -133,10 +140,10 @@ class Translator:
         return self._call(then if condition.data else otherwise, arguments)
 
 
-def _parse(node_defs: Iterable[Any], parameters: list[str], results: list[str]) -> _Function:
-    """The nodes that the results need, each after its inputs."""
+def _parse(node_defs: Iterable[Any], parameters: list[str], results: list[str]) -> _TfFunction:
+    """Reads the nodes that `results` need, and sorts each after its inputs."""
     definitions = {definition.name: definition for definition in node_defs}
-    nodes: dict[str, _Node] = {}
+    nodes: dict[str, _TfNode] = {}
     sources = [_source(name, definitions) for name in results]
     waiting = [name for name, _ in sources if name not in parameters]
     while waiting:
@@ -145,26 +152,28 @@ def _parse(node_defs: Iterable[Any], parameters: list[str], results: list[str]) 
         if missing := [name for name, _ in inputs if name not in nodes and name not in parameters]:
             waiting += reversed(missing)
         elif waiting.pop() not in nodes:
-            nodes[definition.name] = _Node(definition.name, definition.op, inputs, _attributes(definition))
-    return _Function(parameters, list(nodes.values()), sources)
+            nodes[definition.name] = _TfNode(definition.name, definition.op, inputs, _attributes(definition))
+    return _TfFunction(parameters, list(nodes.values()), sources)
 
 
 def _source(tensor: str, definitions: Mapping[str, Any]) -> tuple[str, int]:
-    """The node and the output behind "node", "node:2" or, inside a function, "node:result:2"."""
+    """Finds the node and output that "node", "node:2" or, in a function, "node:result:2" names."""
     name, *rest = tensor.split(":")
-    place = int(rest[-1]) if rest else 0
+    index = int(rest[-1]) if rest else 0
     if len(rest) == 2:
         # An op that returns a list returns nothing else, so only single results can come before this one.
-        place += [each.name for each in op_def_registry.get(definitions[name].op).output_arg].index(rest[0])
-    return name, place
+        index += [each.name for each in op_def_registry.get(definitions[name].op).output_arg].index(rest[0])
+    return name, index
 
 
 def _attributes(definition: Any) -> dict[str, Any]:
     declared = op_def_registry.get(definition.op).attr
-    return {each.name: _plain(definition.attr.get(each.name) or each.default_value) for each in declared}
+    return {
+        each.name: _python_value(definition.attr.get(each.name) or each.default_value) for each in declared
+    }
 
 
-def _plain(attribute: Any) -> Any:
+def _python_value(attribute: Any) -> Any:
     match kind := attribute.WhichOneof("value"):
         case "s":
             return attribute.s.decode("latin-1")  # Some hold a serialised message.
@@ -180,7 +189,7 @@ def _plain(attribute: Any) -> Any:
 
 
 @functools.cache
-def _attributes_of(rule: Callable[..., Any]) -> list[str] | None:
+def _attributes_wanted_by(rule: Callable[..., Any]) -> list[str] | None:
     """The attributes that a rule names, or None if it takes them all."""
     parameters = inspect.signature(rule).parameters.values()
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
@@ -190,18 +199,20 @@ def _attributes_of(rule: Callable[..., Any]) -> list[str] | None:
 
 @functools.cache
 def _can_fold(op: str) -> bool:
+    """Whether TensorFlow can run this op on constants while compiling."""
     definition = op_def_registry.get(op)
     opaque = any(result.type in (tf.variant, tf.resource) for result in definition.output_arg)
     return not (definition.is_stateful or opaque or op in ("Identity", "IdentityN"))
 
 
-def _fold(node: _Node, inputs: Sequence[Value]) -> list[Value]:
+def _fold(node: _TfNode, inputs: Sequence[Value]) -> list[Value]:
+    """Runs a node with constant inputs in TensorFlow, and returns its results as constants."""
     kernel = getattr(tf.raw_ops, node.op)
-    arrays, arguments = [each.data for each in inputs], []
+    data, arguments = [each.data for each in inputs], []
     for declared in op_def_registry.get(node.op).input_arg:
         dtype = node.attributes.get(declared.type_attr) or declared.type or None
         count = node.attributes.get(declared.number_attr, 1)
-        tensors, arrays = [tf.constant(array, dtype) for array in arrays[:count]], arrays[count:]
+        tensors, data = [tf.constant(array, dtype) for array in data[:count]], data[count:]
         arguments.append(tensors if declared.number_attr else tensors[0])
     names = list(inspect.signature(kernel).parameters)
     attributes = {name: node.attributes[name] for name in names if name in node.attributes}

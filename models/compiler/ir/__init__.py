@@ -1,1 +1,1 @@
-"""Graphs of LiteRT ops with fixed shapes, which simplify themselves as they are built. NumPy only."""
+"""The intermediate representation (IR): graphs of LiteRT ops with fixed shapes. It needs only NumPy."""

@@ -1,173 +1,200 @@
-"""Arithmetic, comparisons, reductions and products."""
+"""Rules for arithmetic, comparisons, reductions, products, activations and cross-entropy."""
 
 import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pocketfed.models.compiler.ir import arithmetic
-from pocketfed.models.compiler.ir.arithmetic import (
-    binary,
-    cast,
-    divide,
-    multiply,
-    reduce,
-    select,
-    square,
-    subtract,
-    sum_over,
-    unary,
-)
-from pocketfed.models.compiler.ir.products import matmul
-from pocketfed.models.compiler.ir.shaping import around, reshape, resized, transpose
-from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant, indices, node
-from pocketfed.models.compiler.rules.lists import TensorList
+from pocketfed.models.compiler.ir.arithmetic import binary, cast, is_positive, matmul, reduce_sum, relu, unary
+from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit, int32
+from pocketfed.models.compiler.ir.shaping import flatten_around, replace_axis, reshape, transpose
+from pocketfed.models.compiler.rules import RULES, rule
 
-_BINARY = {
-    "Add": "ADD",
-    "AddV2": "ADD",
-    "Equal": "EQUAL",
-    "FloorDiv": "FLOOR_DIV",
-    "FloorMod": "FLOOR_MOD",
-    "Greater": "GREATER",
-    "GreaterEqual": "GREATER_EQUAL",
-    "Less": "LESS",
-    "LessEqual": "LESS_EQUAL",
-    "LogicalAnd": "LOGICAL_AND",
-    "LogicalOr": "LOGICAL_OR",
-    "Maximum": "MAXIMUM",
-    "Minimum": "MINIMUM",
-    "Mul": "MUL",
-    "NotEqual": "NOT_EQUAL",
-    "RealDiv": "DIV",
-    "SquaredDifference": "SQUARED_DIFFERENCE",
-    "Sub": "SUB",
-    "BitwiseXor": "BITWISE_XOR",
-    "RightShift": "RIGHT_SHIFT",
-}
-_UNARY = {
-    "Abs": "ABS",
-    "Ceil": "CEIL",
-    "Cos": "COS",
-    "Exp": "EXP",
-    "Floor": "FLOOR",
-    "Log": "LOG",
-    "LogicalNot": "LOGICAL_NOT",
-    "Neg": "NEG",
-    "Round": "ROUND",
-    "Rsqrt": "RSQRT",
-    "Sin": "SIN",
-    "Sqrt": "SQRT",
-}
-_REDUCTIONS = {"Max": "REDUCE_MAX", "Min": "REDUCE_MIN", "Prod": "REDUCE_PROD", "Sum": "SUM"}
 _INT32 = 2  # In the schema's TensorType.
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+# Abramowitz and Stegun's formula 7.1.26, highest power first. Its error is at most 1.5e-7.
+_ERF_P, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+_abs, _exp, _log, _sigmoid = (functools.partial(unary, op) for op in (Op.ABS, Op.EXP, Op.LOG, Op.LOGISTIC))
 
 
-def _add_all(*terms: Any) -> Any:
-    return (
-        functools.reduce(operator.add, terms) if isinstance(terms[0], TensorList) else arithmetic.total(terms)
-    )
+def _same_in_tensorflow(build: Callable[..., Value], *ops: Op) -> None:
+    """Adds the rules for element-wise ops that TensorFlow also has, as FLOOR_DIV is its FloorDiv."""
+    for op in ops:
+        RULES[op.name.title().replace("_", "")] = functools.partial(build, op)
 
 
-def _reduction(op: str, x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    return reduce(op, x, axes.ints(), keep=keep_dims)
+def _binary(op: Op, a: Value, b: Value) -> Value:
+    return binary(op, a, b)  # `binary` itself would be handed the op's attributes as options.
 
 
-def _logical_reduction(op: str, x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    return cast(reduce(op, cast(x, np.float32), axes.ints(), keep=keep_dims), bool)
+_same_in_tensorflow(unary, Op.ABS, Op.NEG, Op.CEIL, Op.FLOOR, Op.ROUND, Op.LOGICAL_NOT)
+_same_in_tensorflow(unary, Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.TANH)
+_same_in_tensorflow(_binary, Op.ADD, Op.SUB, Op.MUL, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.SQUARED_DIFFERENCE)
+_same_in_tensorflow(_binary, Op.LOGICAL_AND, Op.LOGICAL_OR, Op.BITWISE_XOR, Op.RIGHT_SHIFT)
+_same_in_tensorflow(_binary, Op.MAXIMUM, Op.MINIMUM, *arithmetic.COMPARISONS)
 
 
+def _reduction(op: Op, x: Value, axes: Value, *, keep_dims: bool) -> Value:
+    return arithmetic.reduce(op, x, axes.ints(), keep_dims=keep_dims)
+
+
+def _logical_reduction(op: Op, x: Value, axes: Value, *, keep_dims: bool) -> Value:
+    return cast(_reduction(op, cast(x, np.float32), axes, keep_dims=keep_dims), bool)
+
+
+@rule("ArgMax")
 def _arg_max(x: Value, axis: Value) -> Value:
-    place = axis.ints()[0] % x.rank
-    rows = reshape(transpose(around(x, place), (0, 2, 1)), (-1, x.shape[place]))
-    best = node("ARG_MAX", [rows, indices([1])], rows.shape[:1], np.int32, outputType=_INT32)
-    return reshape(best, resized(x.shape, place))
+    position = axis.ints()[0] % x.rank
+    rows = reshape(transpose(flatten_around(x, position), (0, 2, 1)), (-1, x.shape[position]))
+    best = emit(Op.ARG_MAX, [rows, int32([1])], rows.shape[:1], np.int32, outputType=_INT32)
+    return reshape(best, replace_axis(x.shape, position))
 
 
-def _running_sum(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-    place = axis.ints()[0] % x.rank
-    earlier = constant(np.tri(x.shape[place], k=-exclusive), np.float32)
-    rows = transpose(around(cast(x, np.float32), place), (0, 2, 1))
-    return cast(reshape(transpose(matmul(rows, earlier, flip_b=not reverse), (0, 2, 1)), x.shape), x.dtype)
+@rule("Cumsum")
+def _cumulative_sum(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
+    position = axis.ints()[0] % x.rank
+    triangle = constant(np.tri(x.shape[position], k=-exclusive), np.float32)
+    rows = transpose(flatten_around(cast(x, np.float32), position), (0, 2, 1))
+    sums = matmul(rows, triangle, transpose_b=not reverse)
+    return cast(reshape(transpose(sums, (0, 2, 1)), x.shape), x.dtype)
 
 
+@rule("Pow")
 def _power(x: Value, exponent: Value) -> Value:
-    if exponent.fill in (1, 2, 3, 4) and exponent.size == 1:
-        return functools.reduce(multiply, [x] * int(exponent.data.item()))
-    return binary("POW", x, exponent)
+    if exponent.fill_value in (1, 2, 3, 4) and exponent.size == 1:
+        return functools.reduce(operator.mul, [x] * int(exponent.data.item()))
+    return binary(Op.POW, x, exponent)
 
 
+@rule("Square")
+def _square(x: Value) -> Value:
+    return x * x
+
+
+@rule("Einsum")
 def _einsum(*operands: Value, equation: str) -> Value:
+    """Expresses an einsum of one or two operands as transposes, sums and one matrix product."""
     terms, result = equation.split("->")
-    spare = "".join(chr(0x100 + axis) for axis in range(max(x.rank for x in operands)))
-    spans = [
-        x.rank - len(term) + 3 for x, term in zip(operands, terms.split(","), strict=True) if "..." in term
-    ]
-    result = result.replace("...", spare[len(spare) - max(spans, default=0) :])
-    labels = [
-        term.replace("...", spare[len(spare) - (x.rank - len(term) + 3) :])
-        for x, term in zip(operands, terms.split(","), strict=True)
-    ]
-    sizes = {
-        pair for x, term in zip(operands, labels, strict=True) for pair in zip(term, x.shape, strict=True)
-    }
+    pairs = list(zip(operands, terms.split(","), strict=True))
+    # The axes that "..." stands for get labels of their own, aligned at the right as in broadcasting.
+    extra = [x.rank - len(term.replace("...", "")) for x, term in pairs]
+    spare = "".join(chr(0x100 + axis) for axis in range(max(extra)))
+    labels = [term.replace("...", spare[len(spare) - n :]) for (_, term), n in zip(pairs, extra, strict=True)]
+    result = result.replace("...", spare)
+    sizes = set(zip("".join(labels), (length for x in operands for length in x.shape), strict=True))
     size = dict(sizes)
     if len(size) != len(sizes) or any(len(set(term)) != len(term) for term in (*labels, result)):
         raise UnsupportedError(
             f"uses the einsum {equation}, which repeats or broadcasts an axis; use tf.matmul"
         )
 
-    def arranged(x: Value, term: str, *groups: str) -> Value:
-        """`x` with one axis for each group of labels, and summed over labels that are in none."""
+    def arrange(x: Value, term: str, *groups: str) -> Value:
+        """Gives `x` one axis for each group of labels, and sums over the labels that are in no group."""
         wanted = "".join(groups)
-        x = sum_over(x, [axis for axis, label in enumerate(term) if label not in wanted])
+        x = reduce_sum(x, [axis for axis, label in enumerate(term) if label not in wanted])
         kept = [label for label in term if label in wanted]
         x = transpose(x, [kept.index(label) for label in wanted])
         return reshape(x, [math.prod(size[label] for label in group) for group in groups])
 
     if len(operands) == 1:
-        return arranged(operands[0], labels[0], *result)
+        return arrange(operands[0], labels[0], *result)
     first, second = labels
     batch = "".join(label for label in first if label in second and label in result)
     inner = "".join(label for label in first if label in second and label not in result)
     rows = "".join(label for label in first if label not in second and label in result)
     columns = "".join(label for label in second if label not in first and label in result)
     lead = [batch] if batch else []
-    flip_a, flip_b = first.endswith(inner + rows), second.endswith(columns + inner)
-    a = arranged(operands[0], first, *lead, *((inner, rows) if flip_a else (rows, inner)))
-    b = arranged(operands[1], second, *lead, *((columns, inner) if flip_b else (inner, columns)))
+    transpose_a, transpose_b = first.endswith(inner + rows), second.endswith(columns + inner)
+    a = arrange(operands[0], first, *lead, *((inner, rows) if transpose_a else (rows, inner)))
+    b = arrange(operands[1], second, *lead, *((columns, inner) if transpose_b else (inner, columns)))
     made = batch + rows + columns
-    product = reshape(matmul(a, b, flip_a=flip_a, flip_b=flip_b), [size[label] for label in made])
-    return arranged(product, made, *result)
+    product = matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    return arrange(reshape(product, [size[label] for label in made]), made, *result)
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    **{name: lambda a, b, op=op: binary(op, a, b) for name, op in _BINARY.items()},
-    **{name: functools.partial(unary, op) for name, op in _UNARY.items()},
-    **{name: functools.partial(_reduction, op) for name, op in _REDUCTIONS.items()},
-    "AddN": _add_all,
-    "All": functools.partial(_logical_reduction, "REDUCE_MIN"),
-    "Any": functools.partial(_logical_reduction, "REDUCE_MAX"),
-    "ArgMax": _arg_max,
-    "BatchMatMulV2": lambda a, b, *, adj_x, adj_y: matmul(a, b, flip_a=adj_x, flip_b=adj_y),
+def _elu(scale: float, alpha: float, x: Value) -> Value:
+    return (relu(x) + (_exp(binary(Op.MINIMUM, x, 0)) - 1) * alpha) * scale
+
+
+def _elu_grad(scale: float, alpha: float, grad: Value, y: Value) -> Value:
+    return grad * (is_positive(0 - y) * (y + (scale * alpha - scale)) + scale)
+
+
+@rule("LeakyReluGrad")
+def _leaky_relu_grad(grad: Value, x: Value, *, alpha: float) -> Value:
+    return grad * (is_positive(x) * (1 - alpha) + alpha)
+
+
+@rule("Erf")
+def _erf(x: Value) -> Value:
+    t = 1 / (_abs(x) * _ERF_P + 1)
+    series = t * _ERF_TERMS[0]
+    for term in _ERF_TERMS[1:]:
+        series = (series + term) * t
+    return arithmetic.sign(x) * (1 - series * _exp(0 - x * x))
+
+
+@rule("Softmax")
+def _softmax(x: Value) -> Value:
+    return emit(Op.SOFTMAX, [x], x.shape, beta=1.0)
+
+
+@rule("LogSoftmax")
+def _log_softmax(x: Value) -> Value:
+    # The largest probability cannot underflow, so its logarithm gives the normaliser exactly.
+    largest = functools.partial(arithmetic.reduce, Op.REDUCE_MAX, axes=[-1], keep_dims=True)
+    return x - largest(x) + _log(largest(_softmax(x)))
+
+
+@rule("SparseSoftmaxCrossEntropyWithLogits")
+def _cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
+    """Returns each example's loss, and the gradient of that loss with respect to the logits."""
+    truth = arithmetic.one_hot(labels, logits.shape[-1])
+    return 0 - reduce_sum(truth * _log_softmax(logits), [-1]), _softmax(logits) - truth
+
+
+RULES |= {
+    "AddN": lambda *terms: arithmetic.add_n(terms),
+    "AddV2": lambda a, b: a + b,
+    "All": functools.partial(_logical_reduction, Op.REDUCE_MIN),
+    "Any": functools.partial(_logical_reduction, Op.REDUCE_MAX),
+    "BatchMatMulV2": lambda a, b, *, adj_x, adj_y: matmul(a, b, transpose_a=adj_x, transpose_b=adj_y),
     "Cast": lambda x, *, DstT: cast(x, DstT.as_numpy_dtype),
-    "Cumsum": _running_sum,
-    "DivNoNan": lambda a, b: select(binary("EQUAL", b, 0), 0, divide(a, b)),
-    "Einsum": _einsum,
-    "IsFinite": lambda x: binary("LESS", unary("ABS", x), math.inf),
-    "L2Loss": lambda x: multiply(sum_over(square(reshape(x, [-1])), [0]), 0.5),
-    "Log1p": lambda x: unary("LOG", arithmetic.add(x, 1)),
-    "MatMul": lambda a, b, *, transpose_a, transpose_b: matmul(a, b, flip_a=transpose_a, flip_b=transpose_b),
-    "Mean": lambda x, axes, *, keep_dims: arithmetic.mean_over(x, axes.ints(), keep=keep_dims),
-    "MulNoNan": lambda a, b: select(binary("EQUAL", b, 0), 0, multiply(a, b)),
-    "Pow": _power,
-    "Reciprocal": lambda x: divide(1, x),
-    "ReciprocalGrad": lambda y, grad: multiply(subtract(0, grad), square(y)),
-    "RsqrtGrad": lambda y, grad: multiply(multiply(grad, -0.5), multiply(square(y), y)),
+    "DivNoNan": lambda a, b: arithmetic.where(binary(Op.EQUAL, b, 0), 0, a / b),
+    "Elu": functools.partial(_elu, 1, 1),
+    "EluGrad": functools.partial(_elu_grad, 1, 1),
+    "IsFinite": lambda x: binary(Op.LESS, _abs(x), math.inf),
+    "L2Loss": lambda x: reduce_sum(_square(reshape(x, [-1])), [0]) * 0.5,
+    "LeakyRelu": lambda x, *, alpha: _leaky_relu_grad(x, x, alpha=alpha),
+    "Log1p": lambda x: _log(x + 1),
+    "MatMul": matmul,
+    "Max": functools.partial(_reduction, Op.REDUCE_MAX),
+    "Mean": lambda x, axes, *, keep_dims: arithmetic.reduce_mean(x, axes.ints(), keep_dims=keep_dims),
+    "Min": functools.partial(_reduction, Op.REDUCE_MIN),
+    "MulNoNan": lambda a, b: arithmetic.where(binary(Op.EQUAL, b, 0), 0, a * b),
+    "Prod": functools.partial(_reduction, Op.REDUCE_PROD),
+    "RealDiv": lambda a, b: a / b,
+    "Reciprocal": lambda x: 1 / x,
+    "ReciprocalGrad": lambda y, grad: (0 - grad) * (y * y),
+    "Relu": lambda x: relu(x),
+    "Relu6": lambda x: relu(x, up_to_six=True),
+    "Relu6Grad": lambda grad, y: grad * is_positive(y) * is_positive(6 - y),
+    "ReluGrad": lambda grad, y: grad * is_positive(y),
+    "RsqrtGrad": lambda y, grad: grad * -0.5 * (y * y * y),
+    "Selu": functools.partial(_elu, _SELU_SCALE, _SELU_ALPHA),
+    "SeluGrad": functools.partial(_elu_grad, _SELU_SCALE, _SELU_ALPHA),
+    "Sigmoid": _sigmoid,
+    "SigmoidGrad": lambda y, grad: grad * (y * (1 - y)),
     "Sign": lambda x: cast(arithmetic.sign(cast(x, np.float32)), x.dtype),
-    "SqrtGrad": lambda y, grad: divide(multiply(grad, 0.5), y),
-    "Square": square,
+    "Softplus": lambda x: relu(x) + _log(_exp(0 - _abs(x)) + 1),
+    "SoftplusGrad": lambda grad, x: grad * _sigmoid(x),
+    "Softsign": lambda x: x / (_abs(x) + 1),
+    "SoftsignGrad": lambda grad, x: grad / _square(_abs(x) + 1),
+    "SqrtGrad": lambda y, grad: grad * 0.5 / y,
+    "Sum": functools.partial(_reduction, Op.SUM),
+    "TanhGrad": lambda y, grad: grad * (1 - y * y),
 }

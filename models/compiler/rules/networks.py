@@ -1,30 +1,24 @@
-"""Convolution, pooling and normalisation, with their gradients."""
+"""Rules for convolution, pooling, biases and normalisation, and for their gradients."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from pocketfed.models.compiler.ir import convolution, winograd
-from pocketfed.models.compiler.ir.arithmetic import (
-    add,
-    mean_over,
-    multiply,
-    sign,
-    square,
-    subtract,
-    sum_over,
-    unary,
-)
-from pocketfed.models.compiler.ir.shaping import concatenate, pad_axis, reshape, resized, transpose
-from pocketfed.models.compiler.ir.values import UnsupportedError, Value, constant, node
-from pocketfed.models.compiler.ir.windows import Window, add_up, look_up
+from pocketfed.models.compiler.ir.arithmetic import reduce_mean, reduce_sum, sign, unary
+from pocketfed.models.compiler.ir.convolution import Window, gather_pixels, scatter_add
+from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit
+from pocketfed.models.compiler.ir.shaping import concatenate, pad_axis, replace_axis, reshape, transpose
+from pocketfed.models.compiler.rules import RULES, rule
 
-_LOWEST = float(np.finfo(np.float32).min)
+_LOWEST_FLOAT = float(np.finfo(np.float32).min)
 
 
 def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any]) -> Window:
+    """Reads an op's window from its attributes, and refuses the layouts that devices cannot train."""
     if attributes["data_format"] != "NHWC":
         raise UnsupportedError('puts channels first; use data_format="channels_last"')
     if len(kernel) == 4 and kernel[2] != image[3]:
@@ -33,25 +27,29 @@ def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, A
     return Window.of(image, kernel, **{name: attributes[name] for name in names if name in attributes})
 
 
-def _method(window: Window, kernel: Sequence[int], attributes: dict[str, Any]) -> ModuleType:
-    return winograd if not attributes["exact"] and winograd.pays(window, *kernel[2:]) else convolution
+def _algorithm(window: Window, kernel: Sequence[int], attributes: dict[str, Any]) -> ModuleType:
+    """Chooses the module that convolves with a kernel that is being trained."""
+    return winograd if not attributes["exact"] and winograd.is_faster(window, *kernel[2:]) else convolution
 
 
+@rule("Conv2D")
 def _convolve(x: Value, kernel: Value, **attributes: Any) -> Any:
     window = _window(x.shape, kernel.shape, attributes)
-    method = convolution if kernel.is_constant else _method(window, kernel.shape, attributes)
-    return method.convolve(x, kernel, window)
+    algorithm = convolution if kernel.is_constant else _algorithm(window, kernel.shape, attributes)
+    return algorithm.convolve(x, kernel, window)
 
 
+@rule("Conv2DBackpropInput")
 def _input_gradient(shape: Value, kernel: Value, grad: Value, **attributes: Any) -> Any:
     window = _window(shape.ints(), kernel.shape, attributes)
-    method = convolution if kernel.is_constant else _method(window, kernel.shape, attributes)
-    return method.input_gradient(grad, kernel, window)
+    algorithm = convolution if kernel.is_constant else _algorithm(window, kernel.shape, attributes)
+    return algorithm.input_gradient(grad, kernel, window)
 
 
+@rule("Conv2DBackpropFilter")
 def _kernel_gradient(x: Value, shape: Value, grad: Value, **attributes: Any) -> Any:
     window = _window(x.shape, shape.ints(), attributes)
-    return _method(window, shape.ints(), attributes).kernel_gradient(x, grad, window)
+    return _algorithm(window, shape.ints(), attributes).kernel_gradient(x, grad, window)
 
 
 def _pooling_window(image: Sequence[int], attributes: dict[str, Any]) -> Window:
@@ -61,110 +59,96 @@ def _pooling_window(image: Sequence[int], attributes: dict[str, Any]) -> Window:
     return window
 
 
-def _pool(op: str, x: Value, attributes: dict[str, Any]) -> Value:
+def _pool(op: Op, x: Value, attributes: dict[str, Any]) -> Value:
     window = _pooling_window(x.shape, attributes)
-    return node(
-        op,
-        [x],
-        (x.shape[0], *window.output_shape, x.shape[3]),
-        padding=getattr(convolution, attributes["padding"]),
-        strideH=window.down.stride,
-        strideW=window.across.stride,
-        filterHeight=window.down.kernel,
-        filterWidth=window.across.kernel,
-    )
+    options = {"padding": convolution.PADDING_CODES[attributes["padding"]]}
+    options.update(strideH=window.rows.stride, filterHeight=window.rows.kernel)
+    options.update(strideW=window.columns.stride, filterWidth=window.columns.kernel)
+    return emit(op, [x], (x.shape[0], *window.output_shape, x.shape[3]), x.dtype, **options)
 
 
+@rule("MaxPoolGrad")
 def _max_pool_grad(x: Value, y: Value, grad: Value, **attributes: Any) -> Value:
-    """Each tap in turn takes what is left if it holds the maximum. So a tie goes to the first."""
+    """Gives each window's gradient to the first of its pixels that holds the maximum, as TensorFlow does."""
     window = _pooling_window(x.shape, attributes)
-    y, left = (reshape(each, (x.shape[0], -1, x.shape[3])) for each in (y, grad))
+    y, remaining = (reshape(each, (x.shape[0], -1, x.shape[3])) for each in (y, grad))
     shares = []
     for pixels in window.table.T[:-1]:
-        passed_on = multiply(left, sign(subtract(y, look_up(x, pixels, _LOWEST))))
-        shares.append(subtract(left, passed_on))
-        left = passed_on
-    return reshape(add_up(concatenate([*shares, left], 1), window.table.T, window.pixels), x.shape)
+        passed_on = remaining * sign(y - gather_pixels(x, pixels, _LOWEST_FLOAT))
+        shares.append(remaining - passed_on)
+        remaining = passed_on
+    terms = concatenate([*shares, remaining], 1)
+    return reshape(scatter_add(terms, window.table.T, window.input_pixels), x.shape)
 
 
+@rule("AvgPoolGrad")
 def _average_pool_grad(shape: Value, grad: Value, **attributes: Any) -> Value:
     window = _pooling_window(shape.ints(), attributes)
-    share = constant(1 / (window.table < window.pixels).sum(axis=1, keepdims=True), np.float32)
-    shares = multiply(reshape(grad, (grad.shape[0], -1, grad.shape[3])), share)
+    share = constant(1 / (window.table < window.input_pixels).sum(axis=1, keepdims=True), np.float32)
+    shares = reshape(grad, (grad.shape[0], -1, grad.shape[3])) * share
     sources = np.indices(window.table.shape)[0]
-    return reshape(add_up(shares, window.table, window.pixels, sources), shape.ints())
+    return reshape(scatter_add(shares, window.table, window.input_pixels, sources), shape.ints())
 
 
+@rule("SpaceToBatchND")
 def _space_to_batch(x: Value, blocks: Value, margins: Value) -> Value:
-    """TensorFlow dilates a convolution by running it between this and `_batch_to_space`."""
+    """Moves blocks of pixels to the batch axis, which is how TensorFlow dilates a convolution."""
     for axis, block in reversed(list(enumerate(blocks.ints(), start=1))):
         x = pad_axis(x, axis, *margins.data[axis - 1].tolist())
-        shape = resized(resized(x.shape, axis, x.shape[axis] // block), 0, -1)
-        x = reshape(transpose(reshape(x, (-1, block, _size_after(x, axis))), (1, 0, 2)), shape)
+        shape = (-1, *replace_axis(x.shape, axis, x.shape[axis] // block)[1:])
+        x = reshape(transpose(reshape(x, (-1, block, math.prod(x.shape[axis + 1 :]))), (1, 0, 2)), shape)
     return x
 
 
+@rule("BatchToSpaceND")
 def _batch_to_space(x: Value, blocks: Value, crops: Value) -> Value:
     for axis, block in enumerate(blocks.ints(), start=1):
-        shape = resized(resized(x.shape, axis, x.shape[axis] * block), 0, -1)
-        x = reshape(transpose(reshape(x, (block, -1, _size_after(x, axis))), (1, 0, 2)), shape)
+        shape = (-1, *replace_axis(x.shape, axis, x.shape[axis] * block)[1:])
+        x = reshape(transpose(reshape(x, (block, -1, math.prod(x.shape[axis + 1 :]))), (1, 0, 2)), shape)
         x = pad_axis(x, axis, *(-crops.data[axis - 1]).tolist())
     return x
 
 
-def _size_after(x: Value, axis: int) -> int:
-    return int(np.prod(x.shape[axis + 1 :]))
-
-
-def _other_axes(x: Value, data_format: str) -> list[int]:
-    """All but the channels'."""
+def _non_channel_axes(x: Value, data_format: str) -> list[int]:
     return [axis for axis in range(x.rank) if axis != (1 if data_format.startswith("NC") else x.rank - 1)]
 
 
 def _per_channel(vector: Value, x: Value, data_format: str) -> Value:
+    """Reshapes a vector with one element for each channel so that it broadcasts against `x`."""
     return reshape(vector, [-1] + [1] * (x.rank - 2 if data_format.startswith("NC") else 0))
 
 
-def _batch_norm(
-    x: Value, *vectors: Value, epsilon: float, data_format: str, is_training: bool
-) -> list[Value]:
-    """Layer normalisation uses this op in training mode. Batch normalisation uses it only for inference."""
-    scale, offset, mean, variance = (
-        _per_channel(each, x, data_format) if each.size else each for each in vectors
-    )
+@rule("FusedBatchNormV3")
+def _batch_norm(x: Value, *vectors: Value, epsilon: float, data_format: str, is_training: bool) -> Any:
+    """Normalises `x`. LayerNormalization runs this op in training mode, BatchNormalization in inference."""
+    scale, offset, mean, variance = (_per_channel(v, x, data_format) if v.size else v for v in vectors)
     if is_training:
-        axes = _other_axes(x, data_format)
-        mean = _per_channel(mean_over(x, axes), x, data_format)
-        variance = _per_channel(mean_over(square(subtract(x, mean)), axes), x, data_format)
-    y = add(multiply(subtract(x, mean), multiply(unary("RSQRT", add(variance, epsilon)), scale)), offset)
-    flat = [reshape(mean, [-1]), reshape(variance, [-1])]
-    return [y, *flat, *flat, constant(0, np.float32)]
+        axes = _non_channel_axes(x, data_format)
+        mean = _per_channel(reduce_mean(x, axes), x, data_format)
+        variance = _per_channel(reduce_mean((x - mean) * (x - mean), axes), x, data_format)
+    y = (x - mean) * (unary(Op.RSQRT, variance + epsilon) * scale) + offset
+    statistics = [reshape(mean, [-1]), reshape(variance, [-1])]
+    return [y, *statistics, *statistics, constant(0, np.float32)]
 
 
+@rule("FusedBatchNormGradV3")
 def _batch_norm_grad(
     grad: Value, x: Value, *vectors: Value, epsilon: float, data_format: str, is_training: bool
 ) -> list[Value]:
     scale, mean, variance = (_per_channel(each, x, data_format) for each in vectors[:3])
-    axes, spread = _other_axes(x, data_format), unary("RSQRT", add(variance, epsilon))
-    normal = multiply(subtract(x, mean), spread)
-    to_scale, to_offset = sum_over(multiply(grad, normal), axes), sum_over(grad, axes)
+    axes, inverse_std = _non_channel_axes(x, data_format), unary(Op.RSQRT, variance + epsilon)
+    normalised = (x - mean) * inverse_std
+    scale_grad, offset_grad = reduce_sum(grad * normalised, axes), reduce_sum(grad, axes)
     if is_training:
-        tilt, shift = (
-            _per_channel(multiply(each, each.size / x.size), x, data_format) for each in (to_scale, to_offset)
-        )
-        grad = subtract(subtract(grad, shift), multiply(normal, tilt))
-    return [multiply(grad, multiply(spread, scale)), to_scale, to_offset]
+        grad -= _per_channel(offset_grad * (offset_grad.size / x.size), x, data_format)
+        grad -= normalised * _per_channel(scale_grad * (scale_grad.size / x.size), x, data_format)
+    return [grad * (inverse_std * scale), scale_grad, offset_grad]
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "AvgPool": lambda x, **attributes: _pool("AVERAGE_POOL_2D", x, attributes),
-    "AvgPoolGrad": _average_pool_grad,
-    "BatchToSpaceND": _batch_to_space,
-    "BiasAdd": lambda x, bias, *, data_format: add(x, _per_channel(bias, x, data_format)),
-    "BiasAddGrad": lambda grad, *, data_format: sum_over(grad, _other_axes(grad, data_format)),
-    "Conv2D": _convolve,
-    "Conv2DBackpropFilter": _kernel_gradient,
-    "Conv2DBackpropInput": _input_gradient,
+RULES |= {
+    "AvgPool": lambda x, **attributes: _pool(Op.AVERAGE_POOL_2D, x, attributes),
+    "BiasAdd": lambda x, bias, *, data_format: x + _per_channel(bias, x, data_format),
+    "BiasAddGrad": lambda grad, *, data_format: reduce_sum(grad, _non_channel_axes(grad, data_format)),
     "DepthwiseConv2dNative": lambda x, kernel, **attributes: convolution.convolve_depthwise(
         x, kernel, _window(x.shape, kernel.shape, attributes)
     ),
@@ -174,9 +158,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "DepthwiseConv2dNativeBackpropInput": lambda shape, kernel, grad, **attributes: (
         convolution.depthwise_input_gradient(grad, kernel, _window(shape.ints(), kernel.shape, attributes))
     ),
-    "FusedBatchNormGradV3": _batch_norm_grad,
-    "FusedBatchNormV3": _batch_norm,
-    "MaxPool": lambda x, **attributes: _pool("MAX_POOL_2D", x, attributes),
-    "MaxPoolGrad": _max_pool_grad,
-    "SpaceToBatchND": _space_to_batch,
+    "MaxPool": lambda x, **attributes: _pool(Op.MAX_POOL_2D, x, attributes),
 }

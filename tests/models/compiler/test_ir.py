@@ -5,17 +5,17 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketfed.models.compiler.flatbuffer import Signature, write_model
+from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir import arithmetic, shaping, winograd
-from pocketfed.models.compiler.ir.fusion import optimised
-from pocketfed.models.compiler.ir.values import placeholder
-from pocketfed.models.compiler.ir.windows import Window
+from pocketfed.models.compiler.ir.convolution import Window
+from pocketfed.models.compiler.ir.graph import Graph, placeholder
+from pocketfed.models.compiler.ir.passes import optimise
 from pocketfed.models.plan.litert import load_interpreter
 
 
 def evaluated(output, arrays):
     inputs = {f"in{place}": value for place, value in enumerate(arrays)}
-    content = write_model({"run": Signature(inputs, {"out": optimised([output])[0]})})
+    content = write_model({"run": optimise(Graph(inputs, {"out": output}))})
     result = load_interpreter(content).get_signature_runner()(
         **{name: arrays[inputs[name]] for name in inputs}
     )
@@ -41,7 +41,7 @@ def test_chains_of_shaping_ops(shape, data):
                 value, array = shaping.transpose(value, order), array.transpose(order)
             case 1:
                 value, array = (
-                    shaping.cut(value, axis, start, rest),
+                    shaping.slice_axis(value, axis, start, rest),
                     array.take(range(start, start + rest), axis),
                 )
             case 2:
@@ -61,8 +61,8 @@ def test_chains_of_shaping_ops(shape, data):
                     np.pad(array, margins, constant_values=start),
                 )
             case 6:
-                spread = shaping.broadcast(arithmetic.sum_over(value, [axis], keep=True), array.shape)
-                value, array = arithmetic.subtract(spread, value), array.sum(axis, keepdims=True) - array
+                spread = shaping.broadcast(arithmetic.reduce_sum(value, [axis], keep_dims=True), array.shape)
+                value, array = spread - value, array.sum(axis, keepdims=True) - array
             case 7:
                 value, array = (
                     arithmetic.is_positive(shaping.reverse(value, axis)),
