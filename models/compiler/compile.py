@@ -4,19 +4,16 @@ It chooses how many examples each signature takes in a call, translates the Tens
 that size, runs the optimisation passes, and writes the file.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator
 
-import keras
 import numpy as np
 
 from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir.arithmetic import is_faster_factored, low_rank
-from pocketfed.models.compiler.ir.graph import Graph, Op, Value, placeholder, zeros
+from pocketfed.models.compiler.ir.graph import Graph, Op, UnsupportedError, Value, placeholder, zeros
 from pocketfed.models.compiler.ir.passes import optimise
 from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
-from pocketfed.models.compiler.translation import Translator, UnsupportedNodeError
+from pocketfed.models.compiler.translation import Translator
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
@@ -39,11 +36,17 @@ def compile_model(learner: Learner) -> bytes:
     """Returns model.tflite, with the signatures `train`, `evaluate` and `infer`."""
     step, scoring = Translator(learner.step, trains=True), Translator(learner.scoring, trains=False)
     spec, proximal = learner.spec, learner.training.proximal > 0
-    with _naming_layers(learner.keras_model):
+    try:
         steps, rows = _training_size(learner, _train_graph(step, spec, 1, _PROBE_ROWS, proximal))
         train = _train_graph(step, spec, steps, rows, proximal)
         blocks, rows = _evaluation_size(_evaluation_graph(scoring, spec, 1, _PROBE_ROWS))
         both = _evaluation_graph(scoring, spec, blocks, rows)
+    except UnsupportedError as error:
+        layers = {layer.name: layer for layer in all_layers(learner.keras_model)}
+        for scope in reversed(error.path.split("/")):
+            if scope in layers:
+                raise refusal(layers[scope], str(error)) from error
+        raise PocketfedError(f"the model {error}") from error
     evaluate = Graph(both.inputs, {name: both.outputs[name] for name in ("loss", "correct")})
     unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}
     infer = Graph(unlabelled, {"predictions": both.outputs["predictions"]})
@@ -51,7 +54,7 @@ def compile_model(learner: Learner) -> bytes:
 
 
 def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Graph:
-    """Builds the `train` signature: so many steps of SGD, one after another, on so many rows each."""
+    """Builds the `train` signature: `steps` steps of SGD, one after another, on `rows` examples each."""
     per_step = _example_inputs(spec, steps, rows) | {
         "mask": placeholder((steps, rows)),
         "count": placeholder((steps,)),
@@ -88,7 +91,7 @@ def _accumulate(earlier: Value, latest: Value) -> Value:
 
 
 def _evaluation_graph(scoring: Translator, spec: ModelSpec, blocks: int, rows: int) -> Graph:
-    """Builds the outputs of `evaluate` and `infer`, for so many blocks of so many rows each."""
+    """Builds the outputs of `evaluate` and `infer`, for `blocks` blocks of `rows` examples each."""
     weights, examples = _weight_inputs("weight", spec), _example_inputs(spec, blocks * rows)
     xs, ys = (split(examples[name], 0, [rows] * blocks) for name in "xy")
     parts = [scoring(weights | {"x": x, "y": y}) for x, y in zip(xs, ys, strict=True)]
@@ -150,16 +153,3 @@ def _cost(probe: Graph) -> tuple[int, int]:
         live -= sum(sizes.get(each, 0) for each in set(value.inputs) if last_user[each] is value)
     frozen = sum(value.inputs[1].data.nbytes for value in order if value.op is Op.CONV_2D)
     return min(_OPS_PER_CALL // len(order), _FROZEN_BYTES // max(frozen, 1)), peak // _PROBE_ROWS
-
-
-@contextlib.contextmanager
-def _naming_layers(model: keras.Model) -> Iterator[None]:
-    """Turns an error about a TensorFlow node into one that names the Keras layer which made it."""
-    try:
-        yield
-    except UnsupportedNodeError as error:
-        layers = {layer.name: layer for layer in all_layers(model)}
-        for scope in reversed(error.path.split("/")):
-            if scope in layers:
-                raise refusal(layers[scope], error.reason) from error
-        raise PocketfedError(f"the model {error.reason}") from error

@@ -30,14 +30,6 @@ _ADVICE = {
 }
 
 
-class UnsupportedNodeError(Exception):
-    """A TensorFlow node cannot be translated. `path` is its full name, which includes its layers' names."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(f"{path} {reason}")
-        self.path, self.reason = path, reason
-
-
 @dataclass(frozen=True, eq=False)
 class _TfNode:
     """One op of a TensorFlow graph. Each input is a node's name and the index of one of its outputs."""
@@ -65,11 +57,8 @@ class Translator:
         self._graph, self._trains = graph, trains
         self._library = {function.signature.name: function for function in graph.graph_def.library.function}
         self._functions: dict[str, _TfFunction] = {}
-        self._main = _parse(
-            graph.graph_def.node,
-            [f"in_{name}" for name in graph.inputs],
-            [f"out_{name}" for name in graph.outputs],
-        )
+        inputs, outputs = [f"in_{name}" for name in graph.inputs], [f"out_{name}" for name in graph.outputs]
+        self._main = _parse(graph.graph_def.node, inputs, outputs)
 
     def __call__(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         results = self._run(self._main, [inputs[name] for name in self._graph.inputs])
@@ -81,9 +70,8 @@ class Translator:
             try:
                 result = self._apply(node, [known[name][index] for name, index in node.inputs])
             except UnsupportedError as error:
-                raise UnsupportedNodeError(node.name, str(error)) from error
-            except UnsupportedNodeError as error:
-                raise UnsupportedNodeError(f"{node.name}/{error.path}", error.reason) from error
+                error.path = f"{node.name}/{error.path}"
+                raise
             known[node.name] = list(result) if isinstance(result, list | tuple) else [result]
         return [known[name][index] for name, index in function.results]
 
@@ -111,18 +99,15 @@ class Translator:
         # Gradients jump where activations tie or are zero, so the forward pass must preserve both.
         attributes = attributes | {"exact": self._trains and not node.name.startswith(_GRADIENT_SCOPES)}
         wanted = _attributes_wanted_by(rule)
-        return rule(
-            *inputs, **{name: attributes[name] for name in (attributes if wanted is None else wanted)}
-        )
+        keywords = attributes if wanted is None else {name: attributes[name] for name in wanted}
+        return rule(*inputs, **keywords)
 
     def _call(self, name: str, arguments: Sequence[Any]) -> list[Any]:
         if name not in self._functions:
             function = self._library[name]
-            self._functions[name] = _parse(
-                function.node_def,
-                [argument.name for argument in function.signature.input_arg],
-                [function.ret[result.name] for result in function.signature.output_arg],
-            )
+            parameters = [argument.name for argument in function.signature.input_arg]
+            results = [function.ret[result.name] for result in function.signature.output_arg]
+            self._functions[name] = _parse(function.node_def, parameters, results)
         return self._run(self._functions[name], arguments)
 
     def _loop(self, condition: str, body: str, state: list[Any]) -> list[Any]:
@@ -131,7 +116,7 @@ class Translator:
                 return state
             state = self._call(body, state)
         raise UnsupportedError(
-            f"loops more than {_MAX_LOOP_STEPS:,} times; slice_axis the sequences into shorter ones"
+            f"loops more than {_MAX_LOOP_STEPS:,} times; cut the sequences into shorter ones"
         )
 
     def _branch(self, then: str, otherwise: str, condition: Value, *arguments: Any) -> list[Any]:
@@ -168,12 +153,10 @@ def _source(tensor: str, definitions: Mapping[str, Any]) -> tuple[str, int]:
 
 def _attributes(definition: Any) -> dict[str, Any]:
     declared = op_def_registry.get(definition.op).attr
-    return {
-        each.name: _python_value(definition.attr.get(each.name) or each.default_value) for each in declared
-    }
+    return {each.name: _to_python(definition.attr.get(each.name) or each.default_value) for each in declared}
 
 
-def _python_value(attribute: Any) -> Any:
+def _to_python(attribute: Any) -> Any:
     match kind := attribute.WhichOneof("value"):
         case "s":
             return attribute.s.decode("latin-1")  # Some hold a serialised message.

@@ -24,6 +24,8 @@ _LARGEST_PRINTED_CONSTANT = 6
 class UnsupportedError(Exception):
     """The model does something that built-in ops cannot express. The message completes "layer NAME ..."."""
 
+    path = ""  # The full name of the TensorFlow node at fault, which includes the names of its layers.
+
 
 @enum.unique
 class Op(enum.Enum):

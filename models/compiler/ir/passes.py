@@ -142,14 +142,14 @@ PASSES = (
 
 def optimise(graph: Graph, title: str = "graph") -> Graph:
     """Runs every pass, which leaves only built-in ops. `title` heads the graph if the IR is printed."""
-    print_ir(graph, f"{title}, as built")
+    _print_ir(graph, f"{title}, as built")
     for run_pass in PASSES:
         graph = run_pass(graph)
-        print_ir(graph, f"{title}, after {run_pass.__name__}")
+        _print_ir(graph, f"{title}, after {run_pass.__name__}")
     return graph
 
 
-def print_ir(graph: Graph, heading: str) -> None:
+def _print_ir(graph: Graph, heading: str) -> None:
     """Prints the graph to standard error, if POCKETFED_PRINT_IR asks for that."""
     if os.environ.get("POCKETFED_PRINT_IR", "") not in ("", "0"):
         print(f"# {heading}\n{graph}\n", file=sys.stderr)
@@ -181,7 +181,5 @@ def _independent_products(order: Sequence[Value]) -> list[Value]:
     for value in order:
         for each in value.inputs:
             upstream[value] |= upstream[each] | bits.get(each, 0)
-    independent = (
-        [product for product in group if not upstream[product] & bits[product]] for group in groups
-    )
+    independent = ([each for each in group if not upstream[each] & bits[each]] for group in groups)
     return next((group for group in independent if len(group) > 1), [])

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
@@ -21,21 +20,13 @@ _ERF_P, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.2844
 _abs, _exp, _log, _sigmoid = (functools.partial(unary, op) for op in (Op.ABS, Op.EXP, Op.LOG, Op.LOGISTIC))
 
 
-def _same_in_tensorflow(build: Callable[..., Value], *ops: Op) -> None:
-    """Adds the rules for element-wise ops that TensorFlow also has, as FLOOR_DIV is its FloorDiv."""
-    for op in ops:
-        RULES[op.name.title().replace("_", "")] = functools.partial(build, op)
-
-
-def _binary(op: Op, a: Value, b: Value) -> Value:
-    return binary(op, a, b)  # `binary` itself would be handed the op's attributes as options.
-
-
-_same_in_tensorflow(unary, Op.ABS, Op.NEG, Op.CEIL, Op.FLOOR, Op.ROUND, Op.LOGICAL_NOT)
-_same_in_tensorflow(unary, Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.TANH)
-_same_in_tensorflow(_binary, Op.ADD, Op.SUB, Op.MUL, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.SQUARED_DIFFERENCE)
-_same_in_tensorflow(_binary, Op.LOGICAL_AND, Op.LOGICAL_OR, Op.BITWISE_XOR, Op.RIGHT_SHIFT)
-_same_in_tensorflow(_binary, Op.MAXIMUM, Op.MINIMUM, *arithmetic.COMPARISONS)
+# The element-wise ops that TensorFlow has under the same name, as FLOOR_DIV is its FloorDiv.
+_UNARY = (Op.ABS, Op.NEG, Op.CEIL, Op.FLOOR, Op.ROUND, Op.LOGICAL_NOT)
+_FUNCTIONS = (Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.TANH)
+_BINARY = (Op.ADD, Op.SUB, Op.MUL, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.MAXIMUM, Op.MINIMUM, Op.SQUARED_DIFFERENCE)
+_LOGICAL = (Op.LOGICAL_AND, Op.LOGICAL_OR, Op.BITWISE_XOR, Op.RIGHT_SHIFT, *arithmetic.COMPARISONS)
+RULES |= {op.name.title().replace("_", ""): functools.partial(unary, op) for op in _UNARY + _FUNCTIONS}
+RULES |= {op.name.title().replace("_", ""): lambda a, b, op=op: binary(op, a, b) for op in _BINARY + _LOGICAL}
 
 
 def _reduction(op: Op, x: Value, axes: Value, *, keep_dims: bool) -> Value:
