@@ -19,7 +19,7 @@ def package(run: str | Path, out: str | Path, *, quantize: bool = False) -> list
     plan, weights = source.plan(), source.checkpoint().weights
     require_vacant(out)
     require("workstation")
-    from pocketfed.models.compiler.package import package_model
+    from pocketfed.models.compiler.compile import package_model
 
     with new_folder(out) as draft:
         package_model(plan.saved_keras, plan.manifest.model, weights, draft, quantize=quantize)

@@ -1,21 +1,27 @@
-"""Compiles a learner's traced graphs into model.tflite, which docs/training-graph.md describes.
+"""Compiles a model's traced graphs into .tflite files: a plan's, which trains, and an app's, which predicts.
 
 It chooses how many examples each signature takes in a call, translates the TensorFlow graphs into the IR for
-that size, runs the optimisation passes, and writes the file.
+that size, runs the optimisation passes, and writes the file. docs/training-graph.md describes the result.
 """
 
+import functools
 import math
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
 from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir.arithmetic import is_faster_factored, low_rank
-from pocketfed.models.compiler.ir.graph import Graph, Op, UnsupportedError, Value, placeholder, zeros
-from pocketfed.models.compiler.ir.passes import optimise
+from pocketfed.models.compiler.ir.graph import Graph, Op, UnsupportedError, Value, constant, emit, placeholder
+from pocketfed.models.compiler.ir.passes import FILTER_AXES, optimise
 from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
 from pocketfed.models.compiler.translation import Translator
-from pocketfed.models.errors import PocketfedError
+from pocketfed.models.data.examples import Vector
+from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.models.files import write_atomically
 from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.models.training.archive import scoring_graph, with_weights
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import all_layers, refusal
 
@@ -30,6 +36,7 @@ _OPS_PER_CALL = 4000  # Loading takes time and memory for each op.
 _FROZEN_BYTES = 16 * _MB  # Each copy of an op packs its frozen kernel anew.
 # The rows of the graph that is built to measure costs. A prime, so that a size shows if it grows with them.
 _PROBE_ROWS = 101
+_SMALLEST_QUANTISED = 1024  # Below this a tensor saves too little to be worth its rounding.
 
 
 def compile_model(learner: Learner) -> bytes:
@@ -53,6 +60,22 @@ def compile_model(learner: Learner) -> bytes:
     return write_model({"train": train, "evaluate": evaluate, "infer": infer})
 
 
+def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Path, *, quantize: bool) -> None:
+    """Writes model.tflite, which predicts for one example, and model.keras into the folder `out`."""
+    trained = spec.unpack(weights)
+    example = _example_inputs(spec, 1)
+    tensors = {f"weight_{index}": constant(tensor, np.float32) for index, tensor in trained.items()}
+    scores = Translator(scoring_graph(saved_keras), trains=False)(tensors | example)
+    graph = optimise(Graph({"x": example["x"]}, {"predictions": scores["predictions"]}), "serving_default")
+    files = {
+        "model.tflite": write_model({"serving_default": _quantise_weights(graph) if quantize else graph}),
+        "model.keras": with_weights(saved_keras, trained),
+    }
+    for name, content in files.items():
+        with explained(f"cannot write {out / name}"):
+            write_atomically(out / name, content)
+
+
 def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Graph:
     """Builds the `train` signature: `steps` steps of SGD, one after another, on `rows` examples each."""
     per_step = _example_inputs(spec, steps, rows) | {
@@ -66,11 +89,11 @@ def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proxi
     # Without FedProx its term is multiplied by a known zero, and vanishes from the graph.
     fixed = anchors | {
         "learning_rate": reshape(rate, ()),
-        "proximal": reshape(mu, ()) if proximal else zeros(()),
+        "proximal": reshape(mu, ()) if proximal else constant(0, np.float32),
     }
     columns = {name: unstack(value) for name, value in per_step.items()}
     weights, losses, compute_first = start, [], []
-    updates = {index: zeros(()) for index in spec.layout()}
+    updates = {index: constant(0, np.float32) for index in spec.layout()}
     for number in range(steps):
         outputs = step(fixed | weights | {name: column[number] for name, column in columns.items()})
         losses.append(outputs["loss"])
@@ -153,3 +176,29 @@ def _cost(probe: Graph) -> tuple[int, int]:
         live -= sum(sizes.get(each, 0) for each in set(value.inputs) if last_user[each] is value)
     frozen = sum(value.inputs[1].data.nbytes for value in order if value.op is Op.CONV_2D)
     return min(_OPS_PER_CALL // len(order), _FROZEN_BYTES // max(frozen, 1)), peak // _PROBE_ROWS
+
+
+def _quantise_weights(graph: Graph) -> Graph:
+    """Stores the graph's large kernels and embedding tables as int8."""
+    quantise = functools.cache(_quantise)
+
+    def rewrite(old: Value, new: Mapping[Value, Value]) -> Value | None:
+        inputs = [new[each] for each in old.inputs]
+        index = 0 if old.op is Op.GATHER else 1
+        weights = inputs[index]
+        if not weights.is_constant or weights.dtype != np.float32 or weights.size < _SMALLEST_QUANTISED:
+            return None
+        inputs[index] = quantise(weights, FILTER_AXES.get(old.op, 0))
+        return old.with_inputs(inputs)
+
+    return graph.rewrite(dict.fromkeys([Op.GATHER, *FILTER_AXES], rewrite))
+
+
+def _quantise(weights: Value, axis: int) -> Value:
+    """Stores `weights` as int8, with a scale for each index along `axis`. They become floats when loaded."""
+    others = tuple(each for each in range(weights.rank) if each != axis)
+    scales = np.maximum(np.abs(weights.data).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny)
+    levels = np.round(weights.data / scales).astype(np.int8)
+    options = {"data": levels, "scales": scales.ravel(), "axis": axis}
+    stored = Value(Op.CONSTANT, (), levels.shape, levels.dtype, options)
+    return emit(Op.DEQUANTIZE, [stored], weights.shape, np.float32)

@@ -99,6 +99,8 @@ class Op(enum.Enum):
     def __init__(self, code: int, options_table: str | None = None, version: int = 1) -> None:
         self.code, self.options_table, self.version = code, options_table, version
 
+    __hash__ = object.__hash__  # Enum's own is slow, and every pass looks up every value's op.
+
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[["Value", "Value | float"], "Value"]:
     """Makes one of `Value`'s arithmetic operators, so that rules can be written as formulas."""
@@ -188,7 +190,7 @@ class Graph:
         new: dict[Value, Value] = {}
         for old in toposort(self.roots):
             replacement = rewrites[old.op](old, new) if old.op in rewrites else None
-            inputs = tuple(new[each] for each in old.inputs)
+            inputs = tuple([new[each] for each in old.inputs])
             new[old] = replacement or (old if inputs == old.inputs else old.with_inputs(inputs))
         outputs = {name: new[value] for name, value in self.outputs.items()}
         return Graph(self.inputs, outputs, [new[value] for value in self.compute_first])
@@ -241,7 +243,7 @@ def emit(
     """Applies `op` without simplifying. `dtype` defaults to the first input's; `options` fill its table."""
     inputs = tuple(int32(each.data) if each.dtype == np.int64 else each for each in inputs)
     shape, dtype = tuple(shape), np.dtype(inputs[0].dtype if dtype is None else dtype)
-    key = (op.code, tuple(map(id, inputs)), shape, dtype, tuple(sorted(options.items())))
+    key = (op, tuple(map(id, inputs)), shape, dtype, tuple(sorted(options.items())))
     return _interned.setdefault(key, Value(op, inputs, shape, dtype, options))
 
 
@@ -255,5 +257,5 @@ def toposort(outputs: Iterable[Value]) -> list[Value]:
             done[value] = None
         elif value not in done:
             stack.append((value, True))
-            stack.extend((each, False) for each in reversed(value.inputs))
+            stack += [(each, False) for each in reversed(value.inputs) if each not in done]
     return list(done)

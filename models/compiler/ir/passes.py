@@ -124,7 +124,7 @@ def lower_to_builtins(graph: Graph) -> Graph:
 
     def add_zeros(old: Value, new: Mapping[Value, Value]) -> Value | None:
         x = new[old.inputs[0]]
-        repeats = np.floor_divide(old.shape, (1,) * (old.rank - x.rank) + x.shape)
+        repeats = np.floor_divide(old.shape, (1,) * (old.rank - x.rank) + x.shape).tolist()
         return arithmetic.emit_binary(Op.ADD, x, zeros(repeats)) if old.dtype == np.float32 else None
 
     return graph.rewrite({Op.LOW_RANK: expand, Op.BROADCAST_TO: add_zeros})

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from keras import layers as L
 
-from pocketfed.models.compiler.package import package_model
+from pocketfed.models.compiler.compile import package_model
 from pocketfed.models.errors import PocketfedError
 from pocketfed.models.experiment.settings import TrainingSettings
 from pocketfed.models.plan.litert import load_interpreter
