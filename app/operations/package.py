@@ -23,7 +23,7 @@ def package(run: str | Path, out: str | Path, *, quantize: bool = False) -> list
     plan, trained = source.plan(), read_trained(source.path)
     require_vacant(out)
     require("workstation")
-    from pocketfed.models.lowering.package import package_model
+    from pocketfed.models.compiler.compile import package_model
 
     with new_folder(out) as draft:
         package_model(plan.saved_keras, plan.manifest.model, trained.weights, draft, quantize=quantize)

@@ -1,1 +1,0 @@
-"""The compiler from traced TensorFlow graphs to .tflite files of built-in ops."""
