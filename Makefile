@@ -16,7 +16,7 @@ lint: | .venv/installed-dev
 	$(BIN)/ruff format --check .
 	@# mypy needs the packages nested as they are once installed.
 	@tree=$$(mktemp -d) && mkdir $$tree/pocketfed && \
-		ln -s "$(CURDIR)"/app/* $(foreach layer,broker edge_client models tff_pipeline,"$(CURDIR)/$(layer)") $$tree/pocketfed && \
+		ln -s "$(CURDIR)"/app/* $(foreach layer,core runtime inputs federated broker edge_client models tff_pipeline,"$(CURDIR)/$(layer)") $$tree/pocketfed && \
 		MYPYPATH=$$tree $(BIN)/mypy -p pocketfed; status=$$?; rm -r $$tree; exit $$status
 
 # The plan that ships for the demo. A test says when it has to be exported again.

@@ -7,14 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pocketfed.models.errors import DivergedError as DivergedError
-    from pocketfed.models.errors import PocketfedError as PocketfedError
-    from pocketfed.models.errors import ResourceError as ResourceError
-    from pocketfed.models.experiment.file import Experiment as Experiment
-    from pocketfed.models.experiment.file import read_experiment as read_experiment
-    from pocketfed.models.runs.folder import Run as Run
-    from pocketfed.models.runs.metrics import RoundMetrics as RoundMetrics
-    from pocketfed.models.runs.observer import Observer as Observer
+    from pocketfed.core.errors import DivergedError as DivergedError
+    from pocketfed.core.errors import PocketfedError as PocketfedError
+    from pocketfed.core.errors import ResourceError as ResourceError
+    from pocketfed.core.experiment import Experiment as Experiment
+    from pocketfed.core.experiment import read_experiment as read_experiment
+    from pocketfed.federated.round_metrics import RoundMetrics as RoundMetrics
+    from pocketfed.federated.runs.folder import Run as Run
+    from pocketfed.federated.runs.observer import Observer as Observer
     from pocketfed.operations.demo import demo as demo
     from pocketfed.operations.device import device as device
     from pocketfed.operations.export import export as export
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from pocketfed.operations.split import split as split
     from pocketfed.operations.status import status as status
     from pocketfed.operations.sweep import sweep as sweep
-    from pocketfed.tff_pipeline.sweeps.race import SweepObserver as SweepObserver
+    from pocketfed.sweeps.scheduler import SweepObserver as SweepObserver
 
 _OPERATIONS = (
     "demo device export init learning_process package paper predict rehearse report serve simulate split "
@@ -44,13 +44,13 @@ _OPERATIONS = (
 _HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
     **dict.fromkeys(("add_devices", "init_broker", "revoke"), "operations.logins"),
     **dict.fromkeys(("Prediction", "Predictor"), "operations.predict"),
-    **dict.fromkeys(("DivergedError", "PocketfedError", "ResourceError"), "models.errors"),
-    "Experiment": "models.experiment.file",
-    "read_experiment": "models.experiment.file",
-    "Run": "models.runs.folder",
-    "RoundMetrics": "models.runs.metrics",
-    "Observer": "models.runs.observer",
-    "SweepObserver": "tff_pipeline.sweeps.race",
+    **dict.fromkeys(("DivergedError", "PocketfedError", "ResourceError"), "core.errors"),
+    "Experiment": "core.experiment",
+    "read_experiment": "core.experiment",
+    "Run": "federated.runs.folder",
+    "RoundMetrics": "federated.round_metrics",
+    "Observer": "federated.runs.observer",
+    "SweepObserver": "sweeps.scheduler",
 }
 
 if not TYPE_CHECKING:  # Hidden, so that type checkers still catch a mistyped name.

@@ -5,7 +5,7 @@ import logging
 import os
 from typing import Literal
 
-from pocketfed.models.errors import missing_install
+from pocketfed.core.errors import missing_install
 
 Extra = Literal["server", "workstation", "cluster"]
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.extras import require
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.file import Experiment, as_experiment
-from pocketfed.models.runs.observer import Observer
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.inputs.federation import load_federation
 
 if TYPE_CHECKING:
     from pocketfed.tff_pipeline.setup import Setup

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketfed.models.inputs.local import LocalData
-from pocketfed.models.inputs.schema import Column, Scaling, Schema
-from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.inputs.local import LocalData
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.schema import Column, Scaling, Schema
 
 NUMBERS = [f"sensor_{number}" for number in range(20)]
 PLACES, STATES = ("attic", "cellar", "hall"), ("busy", "idle")

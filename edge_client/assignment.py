@@ -5,8 +5,8 @@ from typing import Protocol
 
 from pocketfed.broker.protocol.messages import Answer, Problem, Task, inline
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.core.errors import PocketfedError
+from pocketfed.runtime.manifest import BlobRef
 
 FETCH_SHARE = 0.1  # Of a task's progress.
 

@@ -11,9 +11,9 @@ from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError,
 from pocketfed.broker.protocol.timing import Reminder, Timing
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob, Download
+from pocketfed.core.errors import PocketfedError
 from pocketfed.edge_client.assignment import FETCH_SHARE, Abandoned, Assignment, DeviceError, Result, Worker
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.runtime.manifest import BlobRef
 
 _UNANSWERED_SECONDS = 60.0  # A busy coordinator's beacons go out while our status waits behind uploads.
 _QUIET_SECONDS = 3.0

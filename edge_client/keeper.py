@@ -3,10 +3,10 @@
 import logging
 import threading
 
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.plan.manifest import BlobRef
-from pocketfed.models.runs.device_state import DeviceState, KeptModel
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.edge_client.device_state import DeviceState, KeptModel
+from pocketfed.runtime.manifest import BlobRef
 
 _DELAY_SECONDS = 2.0
 

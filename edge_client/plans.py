@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.compression.downloads import Model
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import BlobRef, Manifest
-from pocketfed.models.plan.offer import Offer
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.runs.device_state import DeviceState
+from pocketfed.core.errors import PocketfedError
+from pocketfed.edge_client.device_state import DeviceState
+from pocketfed.federated.compression.downloads import Model
+from pocketfed.runtime.manifest import BlobRef, Manifest
+from pocketfed.runtime.offer import Offer
+from pocketfed.runtime.signatures import Runtime
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from pathlib import Path
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
+from pocketfed.core.names import checked_name
 from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.worker import LocalWorker
-from pocketfed.models.names import checked_name
-from pocketfed.models.runs.device_state import DeviceState
 
 
 def run_device(

@@ -5,17 +5,17 @@ import logging
 from typing import TYPE_CHECKING
 
 from pocketfed.broker.protocol.messages import Task, secure_terms
+from pocketfed.core.errors import PocketfedError, missing_install
 from pocketfed.edge_client.plans import LoadedPlan
-from pocketfed.models.compression.downloads import Model
-from pocketfed.models.errors import PocketfedError, missing_install
-from pocketfed.models.plan.local_update import LocalUpdate
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint
-from pocketfed.models.privacy.secure.formats import Step
+from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.federated.secagg.formats import Step
+from pocketfed.runtime.local_update import LocalUpdate
+from pocketfed.runtime.manifest import Manifest
 
 if TYPE_CHECKING:
-    from pocketfed.models.privacy.secure.member import Member
+    from pocketfed.federated.secagg.client import Member
 
 log = logging.getLogger("pocketfed")
 
@@ -36,7 +36,7 @@ class SecureSums:
 
     def begin(self, update: LocalUpdate, task: Task, plan: LoadedPlan, model: Model) -> bytes:
         """Hold the update back, and return the keys that are all the coordinator gets for now."""
-        from pocketfed.models.privacy.secure.member import Member
+        from pocketfed.federated.secagg.client import Member
 
         if task.limit is None or task.cohort is None:
             raise PocketfedError("the task lacks the terms of a secure sum")

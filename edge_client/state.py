@@ -8,9 +8,9 @@ import platformdirs
 
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
 from pocketfed.broker.transport.address import Access, parse_url
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.names import checked_name, escaped
-from pocketfed.models.runs.device_state import DeviceState
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.names import checked_name, escaped
+from pocketfed.edge_client.device_state import DeviceState
 
 
 def default_state(access: Access) -> Path:

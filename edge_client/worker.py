@@ -10,19 +10,19 @@ import numpy as np
 
 from pocketfed.broker.protocol.messages import Answer, Problem, Task
 from pocketfed.broker.protocol.transfer import Blob
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import PocketfedError, ResourceError, explained
 from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, Result
+from pocketfed.edge_client.device_state import KeptModel
 from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
 from pocketfed.edge_client.secure import SecureSums
-from pocketfed.models.compression.downloads import Model
-from pocketfed.models.compression.payload import decode_vector
-from pocketfed.models.compression.uploads import encode_update
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError, ResourceError, explained
-from pocketfed.models.inputs.local import Holdings, LocalData
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.manifest import BlobRef
-from pocketfed.models.runs.device_state import KeptModel
+from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.compression.uploads import encode_update
+from pocketfed.inputs.local import Holdings, LocalData
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.manifest import BlobRef
 
 log = logging.getLogger("pocketfed")
 

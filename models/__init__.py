@@ -1,1 +1,1 @@
-"""What is trained: settings, data, the plan, the rules of a round and run folders."""
+"""Keras models: architectures, tasks, tracing, and the compiler to .tflite. All of it needs TensorFlow."""

@@ -152,7 +152,7 @@ def link_package(code: Path) -> None:
 
 
 def export(work: Path) -> None:
-    sample = np.load(CHECKOUT / "models/data/mnist_sample/test.npz")
+    sample = np.load(CHECKOUT / "inputs/datasets/mnist_sample/test.npz")
     rows = np.random.default_rng(0).permutation(len(sample["y"]))
     for name, part in ("train", rows[:30]), ("test", rows[30:80]):
         np.savez(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketfed.models.rounds.randomness import permutation
+from pocketfed.core.randomness import permutation
 
 TEST_IMAGES = 1000
 

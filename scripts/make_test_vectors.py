@@ -15,16 +15,16 @@ from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.messages import Answer, Beacon, Orders, Probe, Receipt, Status, Task, Want
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.compression.downloads import Model
-from pocketfed.models.compression.payload import decode_vector, encode_exact, encode_rounded
-from pocketfed.models.plan.local_update import LocalUpdate
-from pocketfed.models.plan.model_spec import ModelSpec, TensorSpec
-from pocketfed.models.privacy.secure.collector import Collector
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint
-from pocketfed.models.privacy.secure.formats import STEPS
-from pocketfed.models.privacy.secure.member import Member
-from pocketfed.models.records import plain
-from pocketfed.models.rounds.randomness import draws, local_epochs, stream_key
+from pocketfed.core.randomness import draws, local_epochs, stream_key
+from pocketfed.core.records import plain
+from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.compression.payload import decode_vector, encode_exact, encode_rounded
+from pocketfed.federated.secagg.client import Member
+from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.federated.secagg.formats import STEPS
+from pocketfed.federated.secagg.server import Collector
+from pocketfed.runtime.local_update import LocalUpdate
+from pocketfed.runtime.model_spec import ModelSpec, TensorSpec
 
 SIZES = 300, 3, 2
 SPEC = ModelSpec(

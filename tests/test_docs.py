@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import pocketfed
-from pocketfed.models.records import plain
+from pocketfed.core.records import plain
 from pocketfed.operations.demo import QUICKSTART
 
 ROOT = Path(__file__).parent.parent

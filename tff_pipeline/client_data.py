@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.data.federation import Federation, federation_from
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.arrays import Examples
+from pocketfed.core.errors import PocketfedError
+from pocketfed.inputs.federation import Federation, federation_from
 
 _ROWS_AT_ONCE = 4096
 

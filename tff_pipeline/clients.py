@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from pocketfed.broker.protocol import traffic
 from pocketfed.broker.protocol.traffic import Traffic
-from pocketfed.models.compression.downloads import Downlink
-from pocketfed.models.compression.payload import decode_vector, exact_size
-from pocketfed.models.compression.uploads import encode_update
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.data.federation import Federation
-from pocketfed.models.plan.folder import Plan
-from pocketfed.models.plan.local_update import LocalUpdate, local_update
-from pocketfed.models.plan.offer import pack
-from pocketfed.models.plan.pool import RuntimePool
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint
-from pocketfed.models.runs.metrics import RoundCost
+from pocketfed.core.arrays import Vector
+from pocketfed.federated.compression.downloads import Downlink
+from pocketfed.federated.compression.payload import decode_vector, exact_size
+from pocketfed.federated.compression.uploads import encode_update
+from pocketfed.federated.round_metrics import RoundCost
+from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.inputs.federation import Federation
+from pocketfed.runtime.local_update import LocalUpdate, local_update
+from pocketfed.runtime.offer import pack
+from pocketfed.runtime.plan import Plan
+from pocketfed.runtime.pool import RuntimePool
+from pocketfed.runtime.signatures import Runtime
 
 
 class Clients:

@@ -6,17 +6,17 @@ from pathlib import PurePath
 
 import numpy as np
 
+from pocketfed.core.files import fingerprint
+from pocketfed.core.settings import Settings
+from pocketfed.federated.aggregators.bounds import measure
+from pocketfed.federated.privacy.accounting import calibrate
 from pocketfed.models.compiler.check import check_model
 from pocketfed.models.compiler.compile import compile_model
-from pocketfed.models.experiment.settings import Settings
-from pocketfed.models.files import fingerprint
-from pocketfed.models.inputs.augmentation import for_epoch
-from pocketfed.models.plan.folder import Plan
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.manifest import BlobRef, Manifest, Origin
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.privacy.accounting import calibrate
-from pocketfed.models.rounds.bounds import Scale, measure
+from pocketfed.runtime.augmentation import for_epoch
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.manifest import BlobRef, Manifest, Origin, Scale
+from pocketfed.runtime.plan import Plan
+from pocketfed.runtime.signatures import Runtime
 from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
 from pocketfed.tff_pipeline.setup import Setup
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from pocketfed.models.experiment.settings import Settings
+from pocketfed.core.settings import Settings
 from pocketfed.models.training.learner import Learner
 from pocketfed.tff_pipeline.optimizers import server_optimizer
 

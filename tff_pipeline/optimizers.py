@@ -2,7 +2,7 @@
 
 import tensorflow_federated as tff
 
-from pocketfed.models.experiment.settings import ServerSettings
+from pocketfed.core.settings import ServerSettings
 
 _ADAPTIVE_RATE = 0.01
 # The second moment's decay and the degree of adaptivity of Reddi et al., "Adaptive Federated Optimization".

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.inputs.augmentation import for_epoch
-from pocketfed.models.plan.local_update import epochs_of
-from pocketfed.models.rounds.selection import invite, quota_for
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.sampling import invite, quota_for
+from pocketfed.runtime.augmentation import for_epoch
+from pocketfed.runtime.local_update import epochs_of
 from pocketfed.tff_pipeline.fedavg import ServerState
 from pocketfed.tff_pipeline.in_process import local_function, local_round
 from pocketfed.tff_pipeline.setup import Setup

@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.data.federation import Federation
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.plan.pool import RuntimePool
-from pocketfed.models.plan.runtime import Runtime, Score
-from pocketfed.models.rounds.evaluation import Evaluation, combined
-from pocketfed.models.rounds.outcome import Limits
+from pocketfed.core.arrays import Vector
+from pocketfed.federated.aggregator import Limits
+from pocketfed.federated.evaluation import Evaluation, combined
+from pocketfed.inputs.federation import Federation
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.pool import RuntimePool
+from pocketfed.runtime.signatures import Runtime, Score
 
 
 class Scorer:

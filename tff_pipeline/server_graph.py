@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.plan.manifest import OptimizerSlot
+from pocketfed.runtime.manifest import OptimizerSlot
 from pocketfed.tff_pipeline.fedavg import FedAvg
 
 

@@ -3,10 +3,10 @@
 import dataclasses
 from dataclasses import dataclass
 
-from pocketfed.models.data.federation import Federation
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.experiment.settings import Settings
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.experiment import Experiment
+from pocketfed.core.settings import Settings
+from pocketfed.inputs.federation import Federation
 from pocketfed.models.training.learner import Learner, build_learner
 from pocketfed.tff_pipeline.fedavg import FedAvg
 from pocketfed.tff_pipeline.in_process import retire_default_context_at_exit

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from pocketfed.models.data.examples import Array, Vector
-from pocketfed.models.plan.pool import RuntimePool
-from pocketfed.models.plan.server_step import OptimizerState
-from pocketfed.models.privacy.mechanism import Mechanism, announce
-from pocketfed.models.rounds.bounds import Witnesses
-from pocketfed.models.rounds.evaluation import Evaluation, evaluators
-from pocketfed.models.rounds.outcome import Attendance, Limits
-from pocketfed.models.rounds.randomness import uniforms
-from pocketfed.models.rounds.selection import Quota, choose
-from pocketfed.models.rounds.tally import EmptySums, Persistence, Tally
-from pocketfed.models.runs.checkpoint import Checkpoint, require_finite
-from pocketfed.models.runs.metrics import RoundCost, summarise
-from pocketfed.models.runs.observer import Observer
-from pocketfed.models.runs.writer import RunWriter
+from pocketfed.core.arrays import Array, Vector
+from pocketfed.core.randomness import uniforms
+from pocketfed.federated.aggregator import Attendance, Limits
+from pocketfed.federated.aggregators.bounds import Witnesses
+from pocketfed.federated.aggregators.mean import EmptySums, Persistence, Tally
+from pocketfed.federated.checkpoint import Checkpoint, require_finite
+from pocketfed.federated.evaluation import Evaluation, evaluators
+from pocketfed.federated.privacy.mechanism import Mechanism, announce
+from pocketfed.federated.round_metrics import RoundCost, summarise
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.runs.writer import RunWriter
+from pocketfed.federated.sampling import Quota, choose
+from pocketfed.runtime.pool import RuntimePool
+from pocketfed.runtime.server_step import OptimizerState
 from pocketfed.tff_pipeline.clients import Clients
 from pocketfed.tff_pipeline.in_process import Round
 from pocketfed.tff_pipeline.scoring import Scorer

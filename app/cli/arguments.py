@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.file import Experiment, read_experiment
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.experiment import Experiment, read_experiment
 
 
 class StoreOnce(argparse.Action):

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from pocketfed.cli.progress import print_table, showing_progress, size
-from pocketfed.models.runs.metrics import RoundMetrics
+from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.operations.demo import QUICKSTART, demo
 
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
 from pocketfed.cli.arguments import StrictParser
-from pocketfed.models.errors import PocketfedError, reporting_shortages
-from pocketfed.models.records import suggestion
+from pocketfed.core.errors import PocketfedError, reporting_shortages
+from pocketfed.core.records import suggestion
 
 COMMANDS = {
     "demo": "train ten devices on this machine, in under a minute",

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.runs.folder import Run
-from pocketfed.models.runs.metrics import RoundMetrics
-from pocketfed.models.runs.observer import Observer
+from pocketfed.federated.round_metrics import RoundMetrics
+from pocketfed.federated.runs.folder import Run
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.runtime.manifest import Manifest
 
 _IDLE = "{desc} [{elapsed}]"
 _RUNNING = "round {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix} {desc}"

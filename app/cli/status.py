@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from pocketfed.cli.progress import print_table
-from pocketfed.models.files import to_json
+from pocketfed.core.files import to_json
 from pocketfed.operations.status import status
 
 

@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from pocketfed.cli.arguments import add_experiment, chosen_experiment, count, setting_value
 from pocketfed.cli.progress import print_table, quality, say, showing_notices
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.metrics import RoundMetrics
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.operations.sweep import sweep
-from pocketfed.tff_pipeline.sweeps.grid import SEED, Trial
-from pocketfed.tff_pipeline.sweeps.race import SweepObserver
-from pocketfed.tff_pipeline.sweeps.standings import CellResult
-from pocketfed.tff_pipeline.sweeps.summary import RESULTS, table
+from pocketfed.sweeps.grid import SEED, Trial
+from pocketfed.sweeps.results import CellResult
+from pocketfed.sweeps.scheduler import SweepObserver
+from pocketfed.sweeps.summary import RESULTS, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

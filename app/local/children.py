@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from pocketfed.broker.transport.address import Access
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.records import plain
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.records import plain
 
 
 class Child:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import Access
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.runs.folder import RunRecord
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.runs.writer import open_run
+from pocketfed.inputs.federation import Federation, write_split
 from pocketfed.local.children import Child, start_broker, start_devices
-from pocketfed.models.data.federation import Federation, write_split
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.folder import Plan
-from pocketfed.models.plan.pool import usable_cores
-from pocketfed.models.runs.folder import RunRecord
-from pocketfed.models.runs.observer import Observer
-from pocketfed.models.runs.writer import open_run
+from pocketfed.runtime.plan import Plan
+from pocketfed.runtime.pool import usable_cores
 from pocketfed.watching import watched
 
 _MOST_DEVICES_IN_A_PROCESS = 500  # Each takes a file descriptor, of which many systems allow 1,024.

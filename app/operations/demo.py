@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketfed import extras
+from pocketfed.core.experiment import read_experiment
+from pocketfed.federated.runs.folder import Run
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.experiment.file import read_experiment
-from pocketfed.models.plan.folder import read_plan
-from pocketfed.models.runs.folder import Run
-from pocketfed.models.runs.observer import Observer
 from pocketfed.operations.simulate import simulate
+from pocketfed.runtime.plan import read_plan
 
 QUICKSTART = Path(__file__).parent.parent / "quickstart"
 

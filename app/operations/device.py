@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pocketfed.broker.transport.address import resolve_access
+from pocketfed.core.errors import PocketfedError
+from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.permission import Permission
 from pocketfed.edge_client.runner import run_device
 from pocketfed.edge_client.state import default_state
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.device_state import DeviceState
 
 
 def device(

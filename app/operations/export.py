@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.files import require_vacant
-from pocketfed.models.plan.folder import write_plan
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.privacy.ledger import start_ledger
-from pocketfed.models.privacy.mechanism import announce
-from pocketfed.models.runs.observer import Observer
+from pocketfed.core.experiment import Experiment
+from pocketfed.core.files import require_vacant
+from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.runs.ledger import start_ledger
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.plan import write_plan
 from pocketfed.workstation import prepare
 
 

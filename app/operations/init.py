@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.experiment.data_settings import DataSettings
-from pocketfed.models.files import write_atomically
-from pocketfed.models.inputs.schema import DecimalMark
+from pocketfed.core.data_settings import DataSettings, DecimalMark
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import write_atomically
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
 from pocketfed.starter.recipes import model_source

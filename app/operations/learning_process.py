@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.runs.observer import Observer
+from pocketfed.core.experiment import Experiment
+from pocketfed.federated.runs.observer import Observer
 from pocketfed.workstation import prepare
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
 from pocketfed.broker.transport.address import TLS_PORT
+from pocketfed.core.names import checked_name
 from pocketfed.extras import require
-from pocketfed.models.names import checked_name
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
+from pocketfed.core.files import new_folder, require_vacant
+from pocketfed.edge_client.trained import read_trained
 from pocketfed.extras import require
-from pocketfed.models.files import new_folder, require_vacant
-from pocketfed.models.inputs.description import write_description
-from pocketfed.models.runs.folder import Run
-from pocketfed.models.runs.trained import read_trained
+from pocketfed.federated.runs.folder import Run
+from pocketfed.inputs.description import write_description
 
 log = logging.getLogger(__name__)
 

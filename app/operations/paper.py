@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 from pocketfed.operations.sweep import finish
 from pocketfed.paper_tables.comparison import Comparison
 from pocketfed.paper_tables.estimate import estimate
 from pocketfed.paper_tables.experiments import cell_for, chosen_entries, rates_for
-from pocketfed.tff_pipeline.sweeps.race import SweepObserver
-from pocketfed.tff_pipeline.sweeps.standings import read_cell
+from pocketfed.sweeps.results import read_cell
+from pocketfed.sweeps.scheduler import SweepObserver
 
 log = logging.getLogger(__name__)
 

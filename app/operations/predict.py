@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pocketfed.core.arrays import Array
+from pocketfed.core.errors import explained
 from pocketfed.edge_client.state import find_state
-from pocketfed.models.data.examples import Array
-from pocketfed.models.errors import explained
-from pocketfed.models.inputs.description import class_labels
-from pocketfed.models.inputs.encoding import encode_inputs, in_label_units
-from pocketfed.models.inputs.text import token_text
-from pocketfed.models.inputs.unlabelled import RawInputs, read_inputs
-from pocketfed.models.plan.model_spec import PADDING_TOKEN
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.runs.trained import read_trained
+from pocketfed.edge_client.trained import read_trained
+from pocketfed.inputs.description import class_labels
+from pocketfed.inputs.encoding import encode_inputs, in_label_units
+from pocketfed.inputs.text import token_text
+from pocketfed.inputs.unlabelled import RawInputs, read_inputs
+from pocketfed.runtime.model_spec import PADDING_TOKEN
+from pocketfed.runtime.signatures import Runtime
 
 _ROWS_AT_ONCE = 256
 

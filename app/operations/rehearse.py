@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from pocketfed.broker.transport.address import resolve_access
+from pocketfed.core.experiment import Experiment
 from pocketfed.extras import require
+from pocketfed.federated.runs.folder import Run
+from pocketfed.federated.runs.observer import Observer
 from pocketfed.local.rehearsal import run_rehearsal
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.runs.folder import Run
-from pocketfed.models.runs.observer import Observer
 from pocketfed.workstation import prepare
 
 

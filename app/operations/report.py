@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketfed import extras
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.runs.folder import RECORD, Run
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.federated.runs.folder import RECORD, Run
 from pocketfed.pages.naming import in_numeric_order
 
 MAX_RUNS = 500

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import resolve_access
-from pocketfed.models.inputs.local import read_test
-from pocketfed.models.plan.folder import read_plan
-from pocketfed.models.privacy.ledger import spending
-from pocketfed.models.runs.folder import Run, RunRecord
-from pocketfed.models.runs.observer import Observer
-from pocketfed.models.runs.writer import open_run
+from pocketfed.federated.runs.folder import Run, RunRecord
+from pocketfed.federated.runs.ledger import spending
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.runs.writer import open_run
+from pocketfed.inputs.local import read_test
+from pocketfed.runtime.plan import read_plan
 from pocketfed.watching import watched
 
 

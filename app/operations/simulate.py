@@ -4,13 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.data_settings import DataSettings
-from pocketfed.models.experiment.file import Experiment, as_experiment
-from pocketfed.models.experiment.settings import FleetSettings, Settings
-from pocketfed.models.runs.folder import CHECKPOINT, Run, RunRecord
-from pocketfed.models.runs.observer import Observer
-from pocketfed.models.runs.writer import open_run
+from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.experiment import Experiment, as_experiment
+from pocketfed.core.settings import FleetSettings, Settings
+from pocketfed.federated.runs.folder import CHECKPOINT, Run, RunRecord
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.runs.writer import open_run
 from pocketfed.workstation import prepare
 
 _PARTITION_KEYS = ("shards_per_client", "alpha", "imbalance", "max_clients")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pocketfed.models.data.federation import Split, load_federation, write_split
-from pocketfed.models.experiment.file import Experiment, as_experiment
-from pocketfed.models.files import require_vacant
+from pocketfed.core.experiment import Experiment, as_experiment
+from pocketfed.core.files import require_vacant
+from pocketfed.inputs.federation import Split, load_federation, write_split
 
 
 def split(experiment: str | Path | Experiment, out: str | Path) -> Split:

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from pocketfed.broker.coordinator.status import FleetStatus, read_status
-from pocketfed.models.runs.folder import Run
+from pocketfed.federated.runs.folder import Run
 
 
 def status(run: str | Path) -> FleetStatus:

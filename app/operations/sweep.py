@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.extras import require
-from pocketfed.models.experiment.file import Experiment, as_experiment
 from pocketfed.operations.simulate import simulate
-from pocketfed.tff_pipeline.sweeps.folder import claim
-from pocketfed.tff_pipeline.sweeps.grid import cells_of
-from pocketfed.tff_pipeline.sweeps.race import SweepObserver, race
-from pocketfed.tff_pipeline.sweeps.standings import CellResult, read_cell
-from pocketfed.tff_pipeline.sweeps.stints import ThisProcess, Workers
-from pocketfed.tff_pipeline.sweeps.summary import write_results
+from pocketfed.sweeps.folder import claim
+from pocketfed.sweeps.grid import cells_of
+from pocketfed.sweeps.results import CellResult, read_cell
+from pocketfed.sweeps.scheduler import SweepObserver, race
+from pocketfed.sweeps.segments import ThisProcess, Workers
+from pocketfed.sweeps.summary import write_results
 
 
 def sweep(
@@ -51,7 +51,7 @@ def finish(
         if cluster is None:
             workers = ThisProcess(simulate, observer, threads=threads)
         else:
-            from pocketfed.tff_pipeline.sweeps.cluster import connected
+            from pocketfed.sweeps.cluster import connected
 
             workers = stack.enter_context(connected(cluster, simulate, threads=threads or 1))
         claim(out)

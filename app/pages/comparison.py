@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.models.experiment.settings import Settings
-from pocketfed.models.runs.folder import ClientMix, Run
+from pocketfed.core.settings import Settings
+from pocketfed.federated.runs.folder import ClientMix, Run
 from pocketfed.pages.axes import BYTES, SECONDS, Unit
 from pocketfed.pages.charts import Chart, Series, charts
 from pocketfed.pages.history import History

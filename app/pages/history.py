@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.runs.folder import METRICS
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.federated.runs.folder import METRICS
 
 Column = NDArray[np.float64]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.folder import ClientMix
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.runs.folder import ClientMix
 from pocketfed.pages.palette import COLOURS, TINTS
 
 MOST_NAMED, MOST_ROWS = 40, 120

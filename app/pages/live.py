@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from pocketfed.models.errors import PocketfedError, explained
+from pocketfed.core.errors import PocketfedError, explained
 
 if TYPE_CHECKING:
     from pocketfed.pages.live_view import LiveView

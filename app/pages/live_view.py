@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, read_status
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.folder import METRICS, Run
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.runs.folder import METRICS, Run
 from pocketfed.pages.charts import Series, charts
 from pocketfed.pages.comparison import figures
 from pocketfed.pages.history import History

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pocketfed.models.experiment.settings import Settings
-from pocketfed.models.records import plain
+from pocketfed.core.records import plain
+from pocketfed.core.settings import Settings
 
 _MOST_SETTINGS = 4
 _SHORT = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import read_json, to_json, write_atomically
-from pocketfed.models.plan.manifest import BlobRef
-from pocketfed.models.records import matching
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import read_json, to_json, write_atomically
+from pocketfed.core.records import matching
+from pocketfed.runtime.manifest import BlobRef
 
 _LEDGER = ".pocketfed-report.json"
 _FORMAT: Literal[1] = 1

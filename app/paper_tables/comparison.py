@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pocketfed.models.runs.folder import Run
+from pocketfed.federated.runs.folder import Run
 from pocketfed.paper_tables.presets import Entry
-from pocketfed.tff_pipeline.sweeps.standings import CellResult
-from pocketfed.tff_pipeline.sweeps.summary import best_rate
+from pocketfed.sweeps.results import CellResult
+from pocketfed.sweeps.summary import best_rate
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.pool import usable_cores
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.selection import quota_for
-from pocketfed.models.runs.observer import Observer
+from pocketfed.core.experiment import Experiment
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.sampling import quota_for
 from pocketfed.paper_tables.comparison import Comparison
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.pool import usable_cores
+from pocketfed.runtime.signatures import Runtime
 from pocketfed.workstation import prepare
 
 _PROBE_EXAMPLES = 300

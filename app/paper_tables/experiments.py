@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.experiment.settings import ModelSettings, Settings
-from pocketfed.models.records import suggestion
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.experiment import Experiment
+from pocketfed.core.records import suggestion
+from pocketfed.core.settings import ModelSettings, Settings
 from pocketfed.paper_tables.presets import SHAKESPEARE, TABLES, Entry
-from pocketfed.tff_pipeline.sweeps.grid import RATE, Cell, Values, cells_of
+from pocketfed.sweeps.grid import RATE, Cell, Values, cells_of
 
 _PATIENCE = 3  # A rate is given up on after this many times the paper's rounds.
 _MOST_ROUNDS = 10_000

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pocketfed.models.experiment.settings import BatchSize
+from pocketfed.core.settings import BatchSize
 
 Partition = Literal["iid", "non-iid"]
 Rounds = int | None  # None where the paper did not reach the target.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pocketfed.models.data.survey import Profile
-from pocketfed.models.inputs.words import folded, tidy
+from pocketfed.inputs.survey import Profile
+from pocketfed.inputs.words import folded, tidy
 
 _FEW_VALUES = 50
 _MOST_USEFUL_CATEGORIES = 200

@@ -7,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketfed.models.data.examples import Array, Examples
-from pocketfed.models.data.federation import Federation, divide
-from pocketfed.models.data.own_data import DEFAULT_IMAGE_SIZE, kind_of, load_own_data
-from pocketfed.models.data.source import Source
-from pocketfed.models.data.survey import MOST_NUMBERED_CLASSES, survey
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.data_settings import DataSettings
-from pocketfed.models.experiment.settings import Task
-from pocketfed.models.inputs.reading import files_for
-from pocketfed.models.inputs.schema import MAX_CLASSES
-from pocketfed.models.inputs.sheet import find_columns
+from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.data_settings import MAX_CLASSES, DataSettings
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.settings import Task
+from pocketfed.inputs.federation import Federation, divide
+from pocketfed.inputs.own_data import DEFAULT_IMAGE_SIZE, kind_of, load_own_data
+from pocketfed.inputs.reading import files_for
+from pocketfed.inputs.sheet import find_columns
+from pocketfed.inputs.source import Source
+from pocketfed.inputs.survey import MOST_NUMBERED_CLASSES, survey
 from pocketfed.starter.columns import Verdicts, judge, likely_client, merged_spellings
 
 _MOST_DEALT_CLIENTS = 10

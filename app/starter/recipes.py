@@ -4,8 +4,8 @@ import itertools
 import textwrap
 from dataclasses import dataclass
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.inputs.text import TOKENS
+from pocketfed.core.errors import PocketfedError
+from pocketfed.inputs.text import TOKENS
 from pocketfed.starter.findings import Findings
 
 

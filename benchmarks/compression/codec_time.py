@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pocketfed
 from pocketfed.cli.progress import print_table
-from pocketfed.models.compression.downloads import Downlink, Model
-from pocketfed.models.compression.payload import decode_vector
-from pocketfed.models.compression.uploads import encode_update
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.plan.folder import read_plan
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.records import with_values
+from pocketfed.core.records import with_values
+from pocketfed.federated.compression.downloads import Downlink, Model
+from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.compression.uploads import encode_update
+from pocketfed.inputs.federation import load_federation
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.plan import read_plan
+from pocketfed.runtime.signatures import Runtime
 
 sys.path.append(str(Path(__file__).parents[1] / "fleet"))
 from harness import mnist

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pocketfed
 from pocketfed.broker.transport.address import Access
+from pocketfed.core.settings import ModelSettings, Settings
 from pocketfed.local.children import start_devices
-from pocketfed.models.experiment.settings import ModelSettings, Settings
 
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.support.brokers import Mosquitto

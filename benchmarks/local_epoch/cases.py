@@ -11,12 +11,12 @@ import tensorflow as tf
 from keras import layers
 from timing import LEARNING_RATE
 
+from pocketfed.core.arrays import Examples
+from pocketfed.core.files import to_json, to_npz
+from pocketfed.core.randomness import local_epochs
+from pocketfed.core.settings import BatchSize, TrainingSettings
 from pocketfed.models.compiler.check import check_model
 from pocketfed.models.compiler.compile import compile_model
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.experiment.settings import BatchSize, TrainingSettings
-from pocketfed.models.files import to_json, to_npz
-from pocketfed.models.rounds.randomness import local_epochs
 from pocketfed.models.training.architectures import CHARACTERS, LINE_LENGTH, NAMED_MODELS
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.loading import seeded

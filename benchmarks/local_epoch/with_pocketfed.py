@@ -5,13 +5,13 @@ from pathlib import Path
 
 from timing import LEARNING_RATE, serve
 
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.files import read_json, read_npz
-from pocketfed.models.inputs.schema import Schema
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.model_spec import ModelSpec
-from pocketfed.models.plan.runtime import Runtime
+from pocketfed.core.arrays import Examples
+from pocketfed.core.files import read_json, read_npz
+from pocketfed.core.settings import TrainingSettings
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.schema import Schema
+from pocketfed.runtime.signatures import Runtime
 
 folder = Path(sys.argv[1])
 spec = read_json(ModelSpec, folder / "spec.json", newest_format=1)

@@ -16,7 +16,7 @@ from PIL import Image
 import pocketfed
 from pocketfed.operations.paper import paper
 from pocketfed.pages.palette import COLOURS
-from pocketfed.tff_pipeline.sweeps.curves import best_so_far
+from pocketfed.sweeps.curves import best_so_far
 
 EPOCHS = (1, 5, 20, 100)
 PARTITIONS = {"iid": "IID", "non-iid": "Shards"}

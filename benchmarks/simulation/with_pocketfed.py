@@ -7,10 +7,10 @@ from pathlib import Path
 from work import MODELS, Case, Stopwatch, parts, times_evaluation
 
 import pocketfed
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.experiment.settings import ModelSettings, Settings
-from pocketfed.models.plan.local_update import epochs_of
-from pocketfed.models.plan.pool import RuntimePool
+from pocketfed.core.settings import ModelSettings, Settings
+from pocketfed.inputs.federation import load_federation
+from pocketfed.runtime.local_update import epochs_of
+from pocketfed.runtime.pool import RuntimePool
 
 # The clients in a round, the examples to score, and how many times as many rounds as asked for.
 SIZES = {"2nn": (10, 10_000, 4), "cnn": (10, 2000, 1), "char-lstm": (16, 200, 1)}

@@ -3,13 +3,13 @@
 import math
 
 from pocketfed.broker.protocol.messages import Answer
-from pocketfed.models.compression.payload import decode_vector
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.model_spec import ModelSpec
-from pocketfed.models.plan.runtime import Score
-from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.rounds.mean import RunningMean
-from pocketfed.models.rounds.tally import Tally, is_float32
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.aggregators.mean import Tally, is_float32
+from pocketfed.federated.backend import RunningMean
+from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.signatures import Score
 
 
 class Updates:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pocketfed.broker.coordinator.call import Call, Judge, Patience
-from pocketfed.broker.coordinator.switchboard import Script, Switchboard, Work
+from pocketfed.broker.coordinator.machine import Script, Switchboard, Work
+from pocketfed.broker.coordinator.task_group import Call, Judge, Patience
 from pocketfed.broker.protocol.messages import Task, TaskKind, inline, new_token
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.models.compression.downloads import Downlink
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.rounds.selection import Quota
+from pocketfed.core.arrays import Vector
+from pocketfed.federated.compression.downloads import Downlink
+from pocketfed.federated.sampling import Quota
+from pocketfed.runtime.manifest import Manifest
 
 
 class Dispatcher:

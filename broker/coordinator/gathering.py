@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 from pocketfed.broker.coordinator.answers import Updates
 from pocketfed.broker.coordinator.dispatch import Dispatcher
-from pocketfed.broker.coordinator.switchboard import Script, Work
+from pocketfed.broker.coordinator.machine import Script, Work
 from pocketfed.broker.protocol.messages import Answer, secure_terms
-from pocketfed.models.compression.payload import exact_size
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.privacy.mechanism import Mechanism
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint, Totals, first_limit, next_limit
-from pocketfed.models.privacy.secure.formats import GREETING_BYTES, STEPS, Step
-from pocketfed.models.rounds.bounds import Witnesses
-from pocketfed.models.rounds.outcome import Attendance, Limits
-from pocketfed.models.rounds.selection import Quota
-from pocketfed.models.rounds.tally import EmptySums, Tally
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.aggregator import Attendance, Limits
+from pocketfed.federated.aggregators.bounds import Witnesses
+from pocketfed.federated.aggregators.mean import EmptySums, Tally
+from pocketfed.federated.compression.payload import exact_size
+from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.federated.sampling import Quota
+from pocketfed.federated.secagg.fixed_point import FixedPoint, Totals, first_limit, next_limit
+from pocketfed.federated.secagg.formats import GREETING_BYTES, STEPS, Step
+from pocketfed.runtime.manifest import Manifest
 
 if TYPE_CHECKING:
-    from pocketfed.models.privacy.secure.collector import Collector
+    from pocketfed.federated.secagg.server import Collector
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Gathering:
     def _secure_sum(
         self, cohort: list[str], quota: Quota, coding: FixedPoint
     ) -> Script[tuple[Totals, list[str], int]]:
-        from pocketfed.models.privacy.secure.collector import Collector
+        from pocketfed.federated.secagg.server import Collector
 
         dispatcher, mechanism, greetings = self._dispatcher, self._mechanism, dict[str, bytes]()
 

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pocketfed.broker.coordinator.answers import Scores
-from pocketfed.broker.coordinator.call import Patience
 from pocketfed.broker.coordinator.dispatch import Dispatcher
 from pocketfed.broker.coordinator.gathering import Gathered, Gathering
-from pocketfed.broker.coordinator.switchboard import Script, Switchboard, Until, Work
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.plan.runtime import Score
-from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.rounds.bounds import Witnesses
-from pocketfed.models.rounds.evaluation import Evaluation, evaluators
-from pocketfed.models.rounds.outcome import Limits
-from pocketfed.models.rounds.selection import choose, is_enough
-from pocketfed.models.rounds.tally import EmptySums, Persistence
-from pocketfed.models.runs.checkpoint import Checkpoint, require_finite
-from pocketfed.models.runs.metrics import RoundCost, summarise
+from pocketfed.broker.coordinator.machine import Script, Switchboard, Until, Work
+from pocketfed.broker.coordinator.task_group import Patience
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.aggregator import Limits
+from pocketfed.federated.aggregators.bounds import Witnesses
+from pocketfed.federated.aggregators.mean import EmptySums, Persistence
+from pocketfed.federated.checkpoint import Checkpoint, require_finite
+from pocketfed.federated.evaluation import Evaluation, evaluators
+from pocketfed.federated.round_metrics import RoundCost, summarise
+from pocketfed.federated.sampling import choose, is_enough
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.server_step import ServerStep
+from pocketfed.runtime.signatures import Score
 
 _MOST_WASTED_ROUNDS = 5
 

@@ -4,28 +4,28 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pocketfed.broker.coordinator.call import Patience
-from pocketfed.broker.coordinator.claim import Claim
+from pocketfed.broker.coordinator.election import Claim
+from pocketfed.broker.coordinator.machine import Switchboard
 from pocketfed.broker.coordinator.rounds import Rounds, Services
 from pocketfed.broker.coordinator.shelf import Shelf
 from pocketfed.broker.coordinator.status import FleetStatus, snapshot, write_status
-from pocketfed.broker.coordinator.switchboard import Switchboard
+from pocketfed.broker.coordinator.task_group import Patience
 from pocketfed.broker.protocol.messages import new_token
 from pocketfed.broker.protocol.timing import Timing
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.folder import Plan
-from pocketfed.models.plan.offer import pack
-from pocketfed.models.plan.pool import RuntimePool
-from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.privacy.mechanism import announce
-from pocketfed.models.runs.checkpoint import Checkpoint
-from pocketfed.models.runs.observer import Observer
-from pocketfed.models.runs.writer import RunWriter
+from pocketfed.core.arrays import Examples
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.runs.writer import RunWriter
+from pocketfed.runtime.offer import pack
+from pocketfed.runtime.plan import Plan
+from pocketfed.runtime.pool import RuntimePool
+from pocketfed.runtime.server_step import ServerStep
 
 _LISTEN_SECONDS = 2.0  # Long enough for an evicted rival to reconnect and object.
 _STATUS_SECONDS = 1.0

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pocketfed.broker.coordinator.machine import Switchboard
 from pocketfed.broker.coordinator.roster import Member
 from pocketfed.broker.coordinator.rounds import Rounds
-from pocketfed.broker.coordinator.switchboard import Switchboard
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.files import read_json, to_json, write_atomically
-from pocketfed.models.plan.manifest import Manifest
-from pocketfed.models.records import since
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.files import read_json, to_json, write_atomically
+from pocketfed.core.records import since
+from pocketfed.runtime.manifest import Manifest
 
 _FILE = "status.json"
 _FORMAT = 2

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pocketfed.broker.protocol.messages import Want
 from pocketfed.broker.protocol.timing import Timing
 from pocketfed.broker.protocol.transfer import Download
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.runtime.manifest import BlobRef
 
 MAX_BYTES = 64 * 2**20
 MAX_AT_ONCE = 32  # Their windows together stay well inside Mosquitto's default queue of 1,000.

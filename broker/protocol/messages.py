@@ -11,11 +11,8 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.models.compression.downloads import Model
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.manifest import BlobRef
-from pocketfed.models.privacy.secure.formats import Step
-from pocketfed.models.records import (
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.records import (
     Count,
     Positive,
     RecordError,
@@ -27,6 +24,9 @@ from pocketfed.models.records import (
     plain,
     read_record,
 )
+from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.secagg.formats import Step
+from pocketfed.runtime.manifest import BlobRef
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from pocketfed.models.names import checked_name, escaped, is_name
+from pocketfed.core.names import checked_name, escaped, is_name
 
 DEFAULT_FLEET = "default"
 DOT = "%2E"  # Stands for "." on brokers that take that for a separator, as RabbitMQ and NATS do.

@@ -18,8 +18,8 @@ from pocketfed.broker.protocol.messages import (
     new_token,
 )
 from pocketfed.broker.protocol.transfer import chunk_count
-from pocketfed.models.plan.manifest import BlobRef
-from pocketfed.models.privacy.secure import formats
+from pocketfed.federated.secagg import formats
+from pocketfed.runtime.manifest import BlobRef
 
 # Stand-ins of the usual length.
 _TOKEN, _REF = new_token(), BlobRef(BlobRef.of(b"").sha256, 10_000)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pocketfed.broker.protocol.messages import CHUNK_BYTES, MAX_WINDOW, Chunk, PeerError, Want, short
 from pocketfed.broker.protocol.timing import Reminder, Timing
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.runtime.manifest import BlobRef
 
 MAX_BLOB_BYTES = 2**30
 _LEAST_WINDOW = 2

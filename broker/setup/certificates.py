@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 
 ANDROID_EMULATOR_HOST = "10.0.2.2"
 _LIFETIME = timedelta(days=3650)

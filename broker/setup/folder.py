@@ -18,10 +18,10 @@ from pocketfed.broker.setup import mosquitto
 from pocketfed.broker.setup.certificates import issue
 from pocketfed.broker.setup.mosquitto import Login
 from pocketfed.broker.transport.address import Access, Endpoint
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import new_folder, read_json, to_json, write_atomically
-from pocketfed.models.names import checked_name, escaped
-from pocketfed.models.records import plain, suggestion
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import new_folder, read_json, to_json, write_atomically
+from pocketfed.core.names import checked_name, escaped
+from pocketfed.core.records import plain, suggestion
 
 _FORMAT: Literal[1] = 1
 _REGISTER = "broker.json"

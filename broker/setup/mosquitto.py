@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pocketfed.broker.protocol.messages import MAX_MESSAGE_BYTES
 from pocketfed.broker.protocol.topics import Topics
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.names import escaped
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.names import escaped
 
 CONFIG, PASSWORDS, ACL, PID = "mosquitto.conf", "passwords", "acl", "mosquitto.pid"
 CERTIFICATE, KEY = "broker.pem", "broker.key"

@@ -9,8 +9,8 @@ from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import read_json
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import read_json
 
 JOIN_FORMAT: Literal[1] = 1
 PASSWORD_VARIABLE = "POCKETFED_PASSWORD"

@@ -23,7 +23,7 @@ from pocketfed.broker.protocol.messages import Probe, encode, new_token
 from pocketfed.broker.protocol.timing import Reminder
 from pocketfed.broker.protocol.topics import DOT
 from pocketfed.broker.transport.address import Access, parse_url, tls_context
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 
 KEEPALIVE_SECONDS = 30
 HANDSHAKE_SECONDS = 10.0

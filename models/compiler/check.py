@@ -8,13 +8,13 @@ by which Keras's own update changes when the weights are perturbed by a rounding
 
 import numpy as np
 
-from pocketfed.models.data.examples import Array, Examples, Vector
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.model_spec import ModelSpec
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.randomness import Epoch, uniforms
+from pocketfed.core.arrays import Array, Examples, Vector
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.randomness import Epoch, uniforms
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.reference import Reference
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.signatures import Runtime
 
 _TOLERANCE, _MAX_TOLERANCE = 1e-3, 0.1
 _PERTURBATION, _NOISE_MARGIN = 4e-6, 4

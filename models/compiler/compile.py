@@ -11,19 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import write_atomically
 from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir.arithmetic import is_faster_factored, low_rank
 from pocketfed.models.compiler.ir.graph import Graph, Op, UnsupportedError, Value, constant, emit, placeholder
 from pocketfed.models.compiler.ir.passes import FILTER_AXES, optimise
 from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
 from pocketfed.models.compiler.translation import Translator
-from pocketfed.models.data.examples import Vector
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import write_atomically
-from pocketfed.models.plan.model_spec import ModelSpec
 from pocketfed.models.training.archive import scoring_graph, with_weights
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
 from pocketfed.models.training.stateless import all_layers, refusal
+from pocketfed.runtime.model_spec import ModelSpec
 
 _MB = 2**20
 _TRAINING_BYTES = 64 * _MB  # For the activations of one step.

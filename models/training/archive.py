@@ -20,9 +20,9 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from pocketfed.models.data.examples import Array
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.files import from_json, to_json
+from pocketfed.core.arrays import Array
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import from_json, to_json
 from pocketfed.models.training.pure_graph import PureGraph
 
 _STORE, _METADATA = "model.weights.h5", "metadata.json"

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.data.examples import Array, Examples
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.settings import BatchSize, Task
-from pocketfed.models.plan.model_spec import ModelSpec, Role, TensorSpec
+from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.settings import BatchSize, Task
 from pocketfed.models.training.stateless import all_layers, learning_batch_norms, reading_from, refusal
 from pocketfed.models.training.step import call_model
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
+from pocketfed.runtime.model_spec import ModelSpec, Role, TensorSpec
 
 _PROBE_ROWS = 3
 

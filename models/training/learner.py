@@ -8,15 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.data.examples import Array, Examples, Vector
-from pocketfed.models.experiment.settings import ModelSettings, Task, TrainingSettings
-from pocketfed.models.plan.runtime import Score
+from pocketfed.core.arrays import Array, Examples, Vector
+from pocketfed.core.settings import ModelSettings, Task, TrainingSettings
 from pocketfed.models.training.archive import archive_model
 from pocketfed.models.training.inspection import inspect_model
 from pocketfed.models.training.loading import build_model, reporting_faults, seeded
 from pocketfed.models.training.project import Project
 from pocketfed.models.training.stateless import learning_batch_norms, refusal
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
+from pocketfed.runtime.signatures import Score
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
 _MOST_ROWS = 256

@@ -11,9 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.errors import PocketfedError, reporting_shortages
-from pocketfed.models.experiment.settings import ModelSettings
-from pocketfed.models.records import suggestion
+from pocketfed.core.errors import PocketfedError, reporting_shortages
+from pocketfed.core.records import suggestion
+from pocketfed.core.settings import ModelSettings
 from pocketfed.models.training.architectures import NAMED_MODELS
 from pocketfed.models.training.project import Project
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.data.examples import Examples, Vector
+from pocketfed.core.arrays import Examples, Vector
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
 from pocketfed.models.training.step import TRACING, call_model

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import keras
 import tensorflow as tf
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 
 
 def all_layers(model: keras.Model) -> list[keras.layers.Layer]:

@@ -11,12 +11,12 @@ import keras
 import tensorflow as tf
 from tensorflow.python.autograph.core import ag_ctx
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.core.errors import PocketfedError
 from pocketfed.models.training.noise import seeded_noise
 from pocketfed.models.training.pure_graph import PureGraph, Tensors
 from pocketfed.models.training.stateless import all_layers, masked_batch_norm, reading_from, refusal
 from pocketfed.models.training.tasks import Objective
+from pocketfed.runtime.model_spec import ModelSpec
 
 # Tracing changes settings of the whole process: random seeds, random ops and layer names.
 TRACING = threading.Lock()

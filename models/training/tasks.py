@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from pocketfed.models.data.examples import Array
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.settings import Task
-from pocketfed.models.plan.model_spec import PADDING_TOKEN
+from pocketfed.core.arrays import Array
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.settings import Task
+from pocketfed.runtime.model_spec import PADDING_TOKEN
 
 # What the model's output has been through: "normalised" is probabilities that no final softmax made.
 Link = Literal["none", "softmax", "sigmoid", "normalised"]

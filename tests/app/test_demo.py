@@ -11,10 +11,10 @@ import pytest
 
 import pocketfed
 from pocketfed.cli.main import main
-from pocketfed.models.plan.folder import read_plan
-from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.runs.checkpoint import Checkpoint
+from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.operations.demo import QUICKSTART
+from pocketfed.runtime.plan import read_plan
+from pocketfed.runtime.server_step import ServerStep
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, relative_error, rounds_in, write_devices
 

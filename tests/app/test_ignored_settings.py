@@ -9,10 +9,10 @@ import pytest
 
 from pocketfed import Run, read_experiment
 from pocketfed.cli.main import main
-from pocketfed.models.files import to_json
-from pocketfed.models.records import with_values
+from pocketfed.core.files import to_json
+from pocketfed.core.records import with_values
 from pocketfed.operations.demo import QUICKSTART
-from pocketfed.tff_pipeline.sweeps.grid import cells_of
+from pocketfed.sweeps.grid import cells_of
 from tests.support.data import readings
 
 START = 'model.name = "2nn"\ndata.path = "a.csv"\ndata.label = "power"\ndata.clients = 2\n'

@@ -6,7 +6,7 @@ import pytest
 
 from pocketfed import PocketfedError, read_experiment
 from pocketfed.cli.main import main
-from pocketfed.models.data.federation import load_federation
+from pocketfed.inputs.federation import load_federation
 from pocketfed.operations.init import init
 from tests.support.data import readings, write_photos
 

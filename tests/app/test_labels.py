@@ -7,10 +7,10 @@ import pytest
 
 from pocketfed import Run, predict
 from pocketfed.cli.main import main
-from pocketfed.models.data.federation import write_split
-from pocketfed.models.files import to_json
-from pocketfed.models.inputs.encoding import in_label_units, targets
-from pocketfed.models.inputs.local import LocalData
+from pocketfed.core.files import to_json
+from pocketfed.inputs.encoding import in_label_units, targets
+from pocketfed.inputs.federation import write_split
+from pocketfed.inputs.local import LocalData
 from tests.support.data import assert_same, load, spec_for, write_photos
 
 RANDOM = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from pocketfed.cli.main import main
-from pocketfed.models.runs.folder import Run
+from pocketfed.federated.runs.folder import Run
 from pocketfed.operations.report import report
 from tests.app.pages.runs import HOSTILE, PRIVATE, append, make_run, metrics_line
 

@@ -12,9 +12,10 @@ import pytest
 import pocketfed
 from pocketfed.cli.main import main
 from pocketfed.operations.sweep import sweep
-from pocketfed.tff_pipeline.sweeps import cluster, parcels
-from pocketfed.tff_pipeline.sweeps.grid import RATE
-from pocketfed.tff_pipeline.sweeps.race import SweepObserver
+from pocketfed.sweeps import archives as parcels
+from pocketfed.sweeps import cluster
+from pocketfed.sweeps.grid import RATE
+from pocketfed.sweeps.scheduler import SweepObserver
 
 EXPERIMENT = """
 model.file = "model.py:build"

@@ -14,8 +14,8 @@ from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob, ChunkQueue, Download
 from pocketfed.broker.transport.address import parse_url
 from pocketfed.broker.transport.link import backoff
-from pocketfed.models.names import is_name
-from pocketfed.models.plan.manifest import BlobRef
+from pocketfed.core.names import is_name
+from pocketfed.runtime.manifest import BlobRef
 from tests.support.fleets import demo_plan, write_devices
 from tests.support.network import Network
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from pocketfed.broker.protocol.messages import Chunk, Orders, Status, decode
+from pocketfed.core.records import plain
 from pocketfed.edge_client.worker import LocalWorker
-from pocketfed.models.compression.payload import decode_vector
-from pocketfed.models.privacy.mechanism import Mechanism, spent
-from pocketfed.models.privacy.secure.fixed_point import FixedPoint, first_limit
-from pocketfed.models.records import plain
+from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.privacy.mechanism import Mechanism, spent
+from pocketfed.federated.secagg.fixed_point import FixedPoint, first_limit
 from tests.support.fleets import recompute, relative_error, sample, write_devices
 from tests.support.network import Network
 from tests.support.specs import private_plan

@@ -6,7 +6,7 @@ import numpy as np
 
 import pocketfed
 from pocketfed.edge_client.permission import Permission, command_hook
-from pocketfed.models.runs.trained import read_trained
+from pocketfed.edge_client.trained import read_trained
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, rounds_in, write_demo_plan, write_devices
 from tests.support.proxy import Proxy

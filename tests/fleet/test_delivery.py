@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pocketfed
-from pocketfed.models.plan.folder import write_plan
+from pocketfed.runtime.plan import write_plan
 from tests.support.brokers import Mosquitto, wait_until
 from tests.support.fleets import (
     demo_plan,

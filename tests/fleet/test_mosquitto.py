@@ -11,7 +11,7 @@ import pytest
 
 import pocketfed
 from pocketfed.broker.protocol.messages import Chunk
-from pocketfed.models.runs.trained import read_trained
+from pocketfed.edge_client.trained import read_trained
 from tests.support.brokers import Mosquitto, free_port, wait_until
 from tests.support.fleets import (
     POCKETFED,

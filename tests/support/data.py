@@ -3,11 +3,11 @@
 import numpy as np
 from PIL import Image
 
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.experiment.data_settings import DataSettings
-from pocketfed.models.experiment.file import Experiment
-from pocketfed.models.experiment.settings import ModelSettings, Settings, TrainingSettings
-from pocketfed.models.plan.model_spec import ModelSpec
+from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.experiment import Experiment
+from pocketfed.core.settings import ModelSettings, Settings, TrainingSettings
+from pocketfed.inputs.federation import load_federation
+from pocketfed.runtime.model_spec import ModelSpec
 
 COLOURS = {"blue": (30, 60, 200), "green": (40, 190, 60), "red": (210, 40, 40)}
 

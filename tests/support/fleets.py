@@ -8,13 +8,13 @@ import sys
 
 import numpy as np
 
-from pocketfed.models.data.mnist import load_mnist_sample
-from pocketfed.models.inputs.local import LocalData
-from pocketfed.models.plan.folder import read_plan, write_plan
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.records import with_values
+from pocketfed.core.records import with_values
+from pocketfed.inputs.datasets.mnist import load_mnist_sample
+from pocketfed.inputs.local import LocalData
 from pocketfed.operations.demo import QUICKSTART
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.plan import read_plan, write_plan
+from pocketfed.runtime.signatures import Runtime
 
 # Another installation's Python runs the same tests on its commands, such as an earlier release's.
 POCKETFED = [os.environ.get("POCKETFED_TEST_PYTHON", sys.executable), "-P", "-m", "pocketfed"]

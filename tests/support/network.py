@@ -11,13 +11,13 @@ from pocketfed.broker.coordinator.rounds import Services
 from pocketfed.broker.coordinator.service import assemble
 from pocketfed.broker.coordinator.status import snapshot
 from pocketfed.broker.protocol.topics import Topics
+from pocketfed.core.errors import PocketfedError
 from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.worker import LocalWorker
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.runs.checkpoint import Checkpoint
-from pocketfed.models.runs.device_state import DeviceState
+from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.runtime.server_step import ServerStep
 
 _TICK = 0.05
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from pocketfed.models.plan.model_spec import TensorSpec
-from pocketfed.models.privacy.accounting import calibrate
+from pocketfed.federated.privacy.accounting import calibrate
+from pocketfed.runtime.model_spec import TensorSpec
 from tests.support.fleets import demo_plan
 
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 import pocketfed
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.plan.server_step import ServerStep
-from pocketfed.models.rounds.mean import RunningMean
+from pocketfed.federated.backend import RunningMean
+from pocketfed.inputs.federation import load_federation
 from pocketfed.models.training.architectures import two_nn
+from pocketfed.runtime.server_step import ServerStep
 from pocketfed.tff_pipeline.in_process import Round
 from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
 from pocketfed.workstation import prepare

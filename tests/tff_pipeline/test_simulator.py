@@ -6,10 +6,10 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 import pocketfed
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.plan.local_update import local_update
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.privacy.mechanism import Mechanism
+from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.inputs.federation import load_federation
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.signatures import Runtime
 from tests.support.experiments import change_in, demo_experiment, flat, unequal_experiment
 from tests.support.fleets import relative_error, sample
 

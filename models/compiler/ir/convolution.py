@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir import shaping
 from pocketfed.models.compiler.ir.arithmetic import add_n, expand_low_rank, matmul, reduce_sum
 from pocketfed.models.compiler.ir.graph import Op, Value, emit, int32, zeros
 from pocketfed.models.compiler.ir.shaping import concatenate, gather, pad_axis, reshape, slice_axis, transpose
-from pocketfed.models.data.examples import Array
 
 PADDING_CODES = {"SAME": 0, "VALID": 1}  # The schema's Padding.
 _MAX_PATCH_ELEMENTS = 2**19

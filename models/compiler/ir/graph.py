@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pocketfed.models.data.examples import Array
+from pocketfed.core.arrays import Array
 
 Shape = tuple[int, ...]
 _LARGEST_PRINTED_CONSTANT = 6

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir.arithmetic import add_n, matmul
 from pocketfed.models.compiler.ir.convolution import Window, WindowAxis
 from pocketfed.models.compiler.ir.graph import Op, Value, constant, emit
 from pocketfed.models.compiler.ir.shaping import chunks, concatenate, reshape, transpose
-from pocketfed.models.data.examples import Array
 
 _TILE = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # And infinity. With more, rounding errors grow too large.

@@ -6,11 +6,11 @@ import math
 from pathlib import Path
 
 import pocketfed
-from pocketfed.models.files import to_json
-from pocketfed.models.plan.folder import read_manifest, rewrite_manifest
-from pocketfed.models.records import plain, with_values
-from pocketfed.models.runs.folder import METRICS, PLAN, RECORD, RunRecord
-from pocketfed.models.runs.metrics import RoundMetrics, Spread
+from pocketfed.core.files import to_json
+from pocketfed.core.records import plain, with_values
+from pocketfed.federated.round_metrics import RoundMetrics, Spread
+from pocketfed.federated.runs.folder import METRICS, PLAN, RECORD, RunRecord
+from pocketfed.runtime.plan import read_manifest, rewrite_manifest
 
 QUICKSTART = Path(pocketfed.__file__).parent / "quickstart"
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;$\\bad{$"

@@ -9,14 +9,14 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
+from pocketfed.core.experiment import read_experiment
+from pocketfed.federated.runs.folder import Run
+from pocketfed.federated.runs.observer import Observer
+from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
-from pocketfed.models.data.federation import load_federation
-from pocketfed.models.experiment.file import read_experiment
-from pocketfed.models.plan.folder import read_plan
-from pocketfed.models.runs.folder import Run
-from pocketfed.models.runs.observer import Observer
 from pocketfed.operations.report import report
 from pocketfed.pages.live import live_page
+from pocketfed.runtime.plan import read_plan
 from tests.app.pages.runs import HOSTILE, QUICKSTART, append, make_run, metrics_line
 
 # The least contrast between any text and the nearest background behind it, by WCAG's formula.

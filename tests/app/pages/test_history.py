@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.folder import METRICS, Run
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.runs.folder import METRICS, Run
 from pocketfed.pages import history
 from pocketfed.pages.history import History
 from tests.app.pages.runs import append, make_run, metrics_line

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.runs.folder import ClientMix
+from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.runs.folder import ClientMix
 from pocketfed.pages.label_mix import MOST_ROWS, label_mix
 from pocketfed.pages.png import label_mix_png
 

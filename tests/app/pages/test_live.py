@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 from pocketfed.pages import live, live_view
 from pocketfed.pages.live import MOST_CONNECTIONS, live_page
 from pocketfed.pages.live_view import LiveView

@@ -1,6 +1,6 @@
 import pytest
 
-from pocketfed.models.errors import PocketfedError
+from pocketfed.core.errors import PocketfedError
 from pocketfed.pages import output
 from pocketfed.pages.output import replace_report
 

@@ -4,13 +4,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from pocketfed.core.arrays import Examples
+from pocketfed.core.randomness import Epoch
+from pocketfed.core.settings import TrainingSettings
 from pocketfed.models.compiler.compile import compile_model
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.randomness import Epoch
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
+from pocketfed.runtime.signatures import Runtime
 
 SEED = 7
 CLASSES = 3

@@ -5,17 +5,17 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from keras import layers as L
 
+from pocketfed.core.arrays import Examples
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.randomness import Epoch
+from pocketfed.core.settings import TrainingSettings
 from pocketfed.models.compiler.check import check_model
 from pocketfed.models.compiler.compile import compile_model
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.plan.litert import load_interpreter
-from pocketfed.models.plan.runtime import Runtime
-from pocketfed.models.rounds.randomness import Epoch
 from pocketfed.models.training.architectures import NAMED_MODELS
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.loading import seeded
+from pocketfed.runtime.litert import load_interpreter
+from pocketfed.runtime.signatures import Runtime
 from tests.models.compiler.harness import (
     SEED,
     assert_same_update,

@@ -10,11 +10,11 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from keras import layers as L
 
+from pocketfed.core.errors import PocketfedError
 from pocketfed.models.compiler.ir.arithmetic import matmul, relu
 from pocketfed.models.compiler.ir.graph import Graph, Op, constant, placeholder
 from pocketfed.models.compiler.ir.passes import PASSES, optimise
 from pocketfed.models.compiler.rules import RULES, maths
-from pocketfed.models.errors import PocketfedError
 from tests.models.compiler.harness import assert_trains_like_keras, classifier
 
 PAGE = (Path(__file__).parents[3] / "docs/training-graph.md").read_text()

@@ -10,7 +10,7 @@ from pocketfed.models.compiler.ir import arithmetic, shaping, winograd
 from pocketfed.models.compiler.ir.convolution import Window
 from pocketfed.models.compiler.ir.graph import Graph, placeholder
 from pocketfed.models.compiler.ir.passes import optimise
-from pocketfed.models.plan.litert import load_interpreter
+from pocketfed.runtime.litert import load_interpreter
 
 
 def evaluated(output, arrays):

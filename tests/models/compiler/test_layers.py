@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers as L
 
-from pocketfed.models.data.examples import Examples
+from pocketfed.core.arrays import Examples
 from tests.models.compiler.harness import assert_trains_like_keras, classifier, examples_for, shaken
 
 ACTIVATIONS = (

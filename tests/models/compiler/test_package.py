@@ -4,11 +4,11 @@ import pytest
 import tensorflow as tf
 from keras import layers as L
 
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.settings import TrainingSettings
 from pocketfed.models.compiler.compile import package_model
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.settings import TrainingSettings
-from pocketfed.models.plan.litert import load_interpreter
 from pocketfed.models.training.learner import Learner
+from pocketfed.runtime.litert import load_interpreter
 from tests.models.compiler.harness import classifier, examples_for, shaken
 
 MODELS = {

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pocketfed.models.data.examples import Examples
-from pocketfed.models.errors import PocketfedError
-from pocketfed.models.experiment.settings import ModelSettings, TrainingSettings
+from pocketfed.core.arrays import Examples
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.settings import ModelSettings, TrainingSettings
 from pocketfed.models.training.learner import build_learner
 
 X = np.random.default_rng(0).standard_normal((6, 4), dtype=np.float32)

@@ -1,0 +1,70 @@
+"""The [data] table of an experiment file."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pocketfed.core.records import Count, RecordError, Rule, at_most, between
+
+DatasetName = Literal["mnist", "mnist-sample", "fashion-mnist", "cifar10", "shakespeare"]
+DecimalMark = Literal[".", ","]
+Holdout = Annotated[float, Rule("between 0 and 0.9", lambda share: 0 <= share <= 0.9)]
+Side = Annotated[int, between(1, 2048)]
+SequenceLength = Annotated[int, between(2, 10_000)]
+MAX_CLASSES = 10_000
+Clients = Annotated[int, between(1, 1_000_000)]
+
+_ONLY_WITH_NAME = ("dir", "augment")
+_ONLY_WITH_PATH = (
+    *("test_path", "label", "client", "per_client", "drop", "categories", "decimal"),
+    *("classes", "scaling", "image_size", "sequence_length"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    # A public dataset.
+    name: DatasetName | None = None
+    dir: str | None = None
+    augment: bool | None = None
+    # Or the user's own.
+    path: str | None = None
+    test_path: str | None = None
+    label: str | None = None
+    client: str | None = None
+    per_client: bool = False
+    drop: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    decimal: DecimalMark | None = None
+    classes: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
+    scaling: Literal["none", "pixels", "standard"] | None = None
+    image_size: Side | None = None
+    sequence_length: SequenceLength | None = None
+    # Who holds what.
+    partition: Literal["iid", "shards", "dirichlet", "natural"] | None = None
+    clients: Clients | None = None
+    shards_per_client: Annotated[int, between(1, 1000)] = 2
+    alpha: Annotated[float, between(0.001, 1_000_000)] = 0.5
+    imbalance: Annotated[float, between(0, 5)] = 0.0
+    holdout: Holdout | None = None
+    max_clients: Clients | None = None
+    max_test_examples: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.name is not None and self.path is not None:
+            raise RecordError("[data] needs either name or path, and not both")
+        if self.name is None:
+            self.refuse(_ONLY_WITH_NAME, "goes with data.name")
+        if self.path is None:
+            self.refuse(_ONLY_WITH_PATH, "goes with data.path")
+        if self.client is not None:
+            self.refuse(("per_client",), "and data.client both say who holds each row; keep one")
+        if self.name != "cifar10":
+            self.refuse(("augment",), 'goes with name = "cifar10"')
+        if self.name == "mnist-sample":
+            self.refuse(("dir",), "has no use with mnist-sample, which comes with pocketfed")
+
+    def refuse(self, keys: tuple[str, ...], reason: str) -> None:
+        """Raise if any of `keys` is set, since it would have no effect."""
+        for key in keys:
+            if getattr(self, key) != getattr(DataSettings, key):
+                raise RecordError(f"data.{key} {reason}")

@@ -1,0 +1,139 @@
+"""The tables and keys of an experiment file."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
+
+Task = Literal["classification", "binary", "regression", "tokens"]
+BatchSize = Count | Literal["full"]
+BelowOne = Annotated[float, Rule("at least 0 and below 1", lambda number: 0 <= number < 1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    name: Literal["2nn", "cnn", "cifar-cnn", "char-lstm"] | None = None
+    file: str | None = None
+    task: Task | None = None
+
+    def __post_init__(self) -> None:
+        if (self.name is None) == (self.file is None):
+            raise RecordError("[model] needs either name or file, and not both")
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The path and the function that `file` names."""
+        path, colon, function = (self.file or "").rpartition(":")
+        return (path, function) if colon else (function, "build")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    rounds: Count = 100
+    fraction: Share = 0.1
+    epochs: Annotated[int, between(1, 10_000)] = 1
+    batch_size: BatchSize = 10
+    learning_rate: Positive = 0.1
+    learning_rate_decay: Annotated[float, Rule("above 0 and at most 1", lambda rate: 0 < rate <= 1)] = 1.0
+    proximal: NonNegative = 0.0
+    seed: Whole = 0
+    target_accuracy: Share | None = None
+    evaluate_every: Count = 1
+
+    def rate_in(self, round_number: int) -> float:
+        return self.learning_rate * self.learning_rate_decay ** (round_number - 1)
+
+    def evaluates(self, round_number: int) -> bool:
+        return round_number % self.evaluate_every == 0 or round_number == self.rounds
+
+    def batch_for(self, examples: int) -> int:
+        return examples if self.batch_size == "full" else min(self.batch_size, examples)
+
+    def steps_for(self, examples: int) -> int:
+        return self.epochs * math.ceil(examples / self.batch_for(examples))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
+    optimizer: Literal["sgd", "momentum", "adam", "yogi"] = "sgd"
+    learning_rate: Positive | None = None
+    momentum: BelowOne = 0.9
+
+    @property
+    def gain(self) -> float | None:
+        """How far a mean update moves the weights in the end. None if steps do not grow with it."""
+        if self.optimizer in ("adam", "yogi"):
+            return None
+        return (self.learning_rate or 1.0) / (1 - self.momentum * (self.optimizer == "momentum"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetSettings:
+    min_devices: Count | None = None
+    over_selection: Annotated[float, between(0, 10)] = 0.0
+    quorum: Share = 0.5
+    deadline: Positive | None = None
+    heartbeat: Annotated[float, between(0.2, 3600)] = 10.0
+    bounds: bool = True
+    evaluators: Count = 100
+    simulated_dropout: BelowOne = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionSettings:
+    level: Literal["none", "safe", "max"] = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacySettings:
+    epsilon: Positive | None = None
+    delta: Annotated[float, Rule("above 0 and below 1", lambda chance: 0 < chance < 1)] = 1e-5
+    clip: Positive | None = None
+    secure_aggregation: bool = False
+    threshold: Annotated[int, between(2, 1000)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon is None and (self.clip is not None or self.delta != PrivacySettings.delta):
+            raise RecordError("privacy.delta and privacy.clip do nothing without privacy.epsilon")
+        if self.threshold is not None and not self.secure_aggregation:
+            raise RecordError("privacy.threshold does nothing without privacy.secure_aggregation = true")
+
+    @property
+    def least_cohort(self) -> int:
+        return self.threshold or 2
+
+    @property
+    def is_on(self) -> bool:
+        return self.epsilon is not None or self.secure_aggregation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    model: ModelSettings
+    data: DataSettings = field(default_factory=DataSettings)
+    training: TrainingSettings = TrainingSettings()
+    server: ServerSettings = ServerSettings()
+    fleet: FleetSettings = FleetSettings()
+    compression: CompressionSettings = CompressionSettings()
+    privacy: PrivacySettings = PrivacySettings()
+
+    def __post_init__(self) -> None:
+        if self.privacy.is_on and self.compression.level == "max":
+            raise RecordError(
+                'compression.level = "max" cannot go with [privacy]: its noise would be clipped in place of '
+                'the update, and masks cannot be compressed; use "safe"'
+            )
+        if self.privacy.epsilon is not None and self.fleet.over_selection:
+            raise RecordError(
+                "fleet.over_selection cannot go with privacy.epsilon, whose sampling is Poisson"
+            )
+        if self.privacy.epsilon is not None and not self.training.fraction:
+            raise RecordError("under privacy.epsilon, training.fraction is a probability and must be above 0")
+        cohort = self.training.fraction * (self.fleet.min_devices or math.inf)
+        if self.privacy.secure_aggregation and not cohort + 1e-9 >= self.privacy.least_cohort:
+            raise RecordError(
+                f"secure aggregation needs at least {self.privacy.least_cohort} devices a round, and "
+                "training.fraction of the fleet is fewer; raise that or min_devices, or lower the threshold"
+            )

@@ -1,0 +1,1 @@
+"""The round loop and its seams: backends, aggregators and metrics."""

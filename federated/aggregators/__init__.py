@@ -1,0 +1,1 @@
+"""The ways to combine a cohort's updates."""

@@ -1,0 +1,131 @@
+"""All that a run needs in order to go on as if it had never stopped. One file, so one atomic write."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from pocketfed.core.arrays import Vector
+from pocketfed.core.errors import DivergedError, explained
+from pocketfed.core.files import from_json, read_npz, to_json, to_npz
+from pocketfed.core.records import Whole, since
+from pocketfed.federated.aggregator import Limits
+from pocketfed.federated.best_round import SERVER, BestRound, ClientScore
+from pocketfed.federated.evaluation import Evaluation
+from pocketfed.federated.round_metrics import RoundCost, RoundMetrics
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.plan import Plan
+from pocketfed.runtime.server_step import OptimizerState
+
+_FORMAT = 2
+_SLOT = "optimizer."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """`population` is how many clients the latest round chose among."""
+
+    format: Literal[1, 2] = 1
+    limits: Limits
+    population: Whole | None = None
+    latest: RoundMetrics | None = None
+    best: BestRound | None = since(2, None)
+
+
+def require_finite(weights: Vector, round_number: int) -> None:
+    if not np.isfinite(weights).all():
+        raise DivergedError(round_number, "the weights are no longer finite")
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """`earlier_weights` are the best round's, where that is not the latest."""
+
+    weights: Vector
+    optimizer: OptimizerState
+    progress: Progress
+    earlier_weights: Vector | None = None
+
+    @classmethod
+    def initial(cls, plan: Plan) -> "Checkpoint":
+        manifest = plan.manifest
+        optimizer = {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in manifest.optimizer}
+        return cls(
+            manifest.model.flatten(plan.initial_weights), optimizer, Progress(limits=Limits(manifest.scale))
+        )
+
+    @property
+    def rounds_done(self) -> int:
+        return 0 if self.progress.latest is None else self.progress.latest.round
+
+    def latest(self) -> RoundMetrics:
+        assert self.progress.latest is not None, "no round has been done"
+        return self.progress.latest
+
+    @property
+    def best_round(self) -> int:
+        """The round whose model is delivered: the best by validation, or the latest if none was scored."""
+        return self.rounds_done if self.progress.best is None else self.progress.best.round
+
+    @property
+    def best_weights(self) -> Vector:
+        return self.weights if self.earlier_weights is None else self.earlier_weights
+
+    def after(
+        self,
+        weights: Vector,
+        optimizer: OptimizerState,
+        limits: Limits,
+        metrics: RoundMetrics,
+        evaluation: Evaluation,
+        *,
+        population: int,
+    ) -> "Checkpoint":
+        """The checkpoint one round later."""
+        best, earlier = self.progress.best, None
+        if best is None or best.is_matched_by(evaluation.parts, asked=evaluation.asked):
+            best = BestRound(metrics.round, evaluation.parts) if evaluation.parts else None
+        else:
+            earlier = self.best_weights
+        known = population if metrics.epsilon is None else None
+        progress = Progress(limits=limits, population=known, latest=metrics, best=best)
+        return Checkpoint(weights, optimizer, progress, earlier)
+
+    def charged(self, cost: RoundCost) -> "Checkpoint":
+        """With more bytes on the latest round's account: the last round also pays for the final download."""
+        was = self.latest()
+        if was.bytes_up is None or was.bytes_down is None:
+            return self
+        latest = replace(
+            was, bytes_up=was.bytes_up + cost.bytes_up, bytes_down=was.bytes_down + cost.bytes_down
+        )
+        return replace(self, progress=replace(self.progress, latest=latest))
+
+    def completes(self, manifest: Manifest) -> bool:
+        training, budget = manifest.settings.training, manifest.budget
+        if budget is not None and self.rounds_done >= budget.rounds:
+            return True
+        latest, target = self.progress.latest, training.target_accuracy
+        accuracy = None if latest is None else latest.test_accuracy
+        reached = target is not None and accuracy is not None and accuracy >= target
+        return reached or self.rounds_done >= training.rounds
+
+    def to_bytes(self) -> bytes:
+        arrays = {"progress": np.frombuffer(to_json(self.progress), np.uint8), "weights": self.weights}
+        arrays |= {} if self.earlier_weights is None else {"best": self.earlier_weights}
+        return to_npz(named=arrays | {_SLOT + name: slot for name, slot in self.optimizer.items()})
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        arrays = read_npz(path)
+        with explained(f"{path} is not a checkpoint", KeyError):
+            progress = from_json(Progress, arrays.pop("progress").tobytes(), newest_format=_FORMAT)
+            weights, earlier = arrays.pop("weights"), arrays.pop("best", None)
+        latest = progress.latest
+        if progress.best is None and latest is not None and latest.test_loss is not None:
+            # Format 1 kept only its latest model, and the whole fleet's score for it.
+            score = ClientScore(SERVER, latest.test_loss, latest.test_accuracy, 1)
+            progress = replace(progress, best=BestRound(latest.round, (score,)))
+        optimizer = {name.removeprefix(_SLOT): slot for name, slot in arrays.items()}
+        return cls(weights, optimizer, progress, earlier)

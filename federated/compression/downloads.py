@@ -1,0 +1,88 @@
+"""Compressing the model on its way to devices.
+
+Each round the server's exact weights are rounded afresh, so no error piles up, there or on a device. Every
+device ends up with the same rounded model; what it already holds only decides how few bytes that takes.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketfed.core.arrays import Vector
+from pocketfed.federated.compression.payload import (
+    EXACT,
+    decode_vector,
+    encode_exact,
+    encode_rounded,
+    root_mean_squares,
+    tensor_sizes,
+)
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.model_spec import ModelSpec
+
+# Steps, in units of a tensor's root mean square, for (level, whether it is the final model).
+_COARSENESS = {
+    ("safe", False): 1 / 32,
+    ("max", False): 0.6,
+    ("max", True): 1 / 4,
+}
+_FINEST = 1 / 64
+_EXACT_BELOW = {"safe": 1024, "max": 16}  # Values. Rounding a small tensor saves little and risks much.
+_HISTORY_BYTES, _HISTORY_MODELS = 64 * 2**20, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Weights as devices hold them, and the name by which they say so."""
+
+    digest: bytes
+    weights: Vector
+
+    @property
+    def id(self) -> str:
+        return self.digest[:8].hex()
+
+    @classmethod
+    def of(cls, weights: Vector) -> "Model":
+        return cls(hashlib.sha256(np.ascontiguousarray(weights, "<f4").data).digest(), weights)
+
+
+class Downlink:
+    """The current model, and enough of the earlier ones to say what has changed since each."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._spec, self._level = manifest.model, manifest.settings.compression.level
+        self._history: dict[str, bytes] = {}
+
+    def publish(self, weights: Vector, *, final: bool) -> None:
+        """Sets `model`, and `whole`: its payload for a device that holds nothing."""
+        self._weights, self._steps = weights, None
+        self.whole = b""
+        if coarseness := _COARSENESS.get((self._level, final)):
+            steps = _steps(weights, self._spec, coarseness, _EXACT_BELOW[self._level])
+            if whole := encode_rounded(weights, self._spec, steps, np.rint):
+                self.whole, self._steps = whole, steps
+        self.whole = self.whole or encode_exact(weights)
+        self.model = Model.of(decode_vector(self.whole, self._spec))
+        if self._steps is not None:
+            self._history[self.model.id] = self.whole
+            while len(self._history) > min(_HISTORY_MODELS, max(2, _HISTORY_BYTES // len(self.whole))):
+                del self._history[next(iter(self._history))]
+
+    def difference(self, held: str | None) -> bytes | None:
+        """A payload to decode against the model `held`, if that is known and saves bytes."""
+        if self._steps is None or held not in self._history or held == self.model.id:
+            return None
+        base = decode_vector(self._history[held], self._spec)
+        payload = encode_rounded(self._weights, self._spec, self._steps, np.rint, base)
+        return payload if payload is not None and len(payload) < len(self.whole) else None
+
+
+def _steps(weights: Vector, spec: ModelSpec, coarseness: float, exact_below: int) -> Vector:
+    sizes = tensor_sizes(spec)
+    # Each layer matters about as much as any other, and precision is cheaper in a small one.
+    wanted = np.maximum(coarseness * np.sqrt(sizes / sizes.sum()), _FINEST) * root_mean_squares(weights, spec)
+    # Quarter octaves: while a step stays the same, so do most weights' multiples of it.
+    steps = 2 ** (np.round(4 * np.log2(np.maximum(wanted, 1e-30))) / 4)
+    return np.where(sizes >= exact_below, steps, EXACT).astype(np.float32)

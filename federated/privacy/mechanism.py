@@ -1,0 +1,110 @@
+"""DP-FedAvg (McMahan et al., 2018) with adaptive clipping (Andrew et al., 2021).
+
+A contribution is the clipped update and one more value, a vote on whether the bound was wide enough. The
+same noise covers both, so the accounting is that of a single Gaussian mechanism.
+"""
+
+import logging
+import math
+import secrets
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pocketfed.core.arrays import Vector, norm
+from pocketfed.federated.privacy.accounting import epsilon_after
+from pocketfed.runtime.manifest import Manifest
+
+FIRST_CLIP = 0.1  # It may not depend on the data, so it starts low and moves fast.
+BEARABLE = 1.0
+_SMALL_WEIGHT = 0.01  # So that a model that starts from zeros can get going.
+_HOPELESS = 5.0
+
+log = logging.getLogger("pocketfed")
+
+
+class Mechanism:
+    """One round's, with the bound `clip` that earlier rounds have led to."""
+
+    def __init__(self, manifest: Manifest, clip: float | None) -> None:
+        assert manifest.budget is not None
+        self._budget, fixed = manifest.budget, manifest.settings.privacy.clip
+        self._gain = manifest.settings.server.gain
+        self.clip = fixed or clip or FIRST_CLIP
+        self.size, self.denominator = manifest.model.size + 1, self._budget.expected_cohort
+        # Loud enough to be heard through the noise; at its loudest, it costs 12% more noise.
+        loudness = min(0.5, max(0.05, 10 * self._budget.noise_multiplier / self.denominator))
+        self._vote = 0.0 if fixed else loudness * self.clip
+        self.sensitivity = math.hypot(self.clip, self._vote)
+        self.deviation = self._budget.noise_multiplier * self.sensitivity
+
+    def contribution(self, update: Vector) -> Vector:
+        """Its norm is at most `sensitivity`, whatever the update. One that is not finite counts as 0."""
+        length, result = norm(update), np.zeros(self.size, np.float32)
+        if math.isfinite(length):
+            # The margin covers float32's rounding.
+            np.multiply(update, (1 - 1e-6) * self.clip / max(length, self.clip), out=result[:-1])
+            result[-1] = (1 - 1e-6) * (self._vote if length <= self.clip else -self._vote)
+        return result
+
+    def noise(self) -> NDArray[np.float64]:
+        """Box and Muller's transform of the system's secret randomness. No seed can reproduce it."""
+        bits = np.frombuffer(secrets.token_bytes(16 * (self.size // 2 + 1)), np.uint64).reshape(2, -1)
+        radius = self.deviation * np.sqrt(-2 * np.log((bits[0] + 0.5) / 2.0**64))
+        angle = bits[1] * (2 * math.pi / 2.0**64)
+        pairs: NDArray[np.float64] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+        return pairs[: self.size]
+
+    def next_clip(self, noisy_mean: Vector, weights: Vector, round_number: int) -> float:
+        """A step towards the median of the updates' norms, as far as the model can bear the noise."""
+        if not self._vote:
+            return self.clip
+        balance = min(1.0, max(-1.0, float(noisy_mean[-1]) / self._vote))
+        wanted = self.clip * math.exp(-max(0.1, round_number**-0.5) * balance)
+        return max(1e-9, min(wanted, self._bearable_clip(weights), 1e6))
+
+    def _bearable_clip(self, weights: Vector) -> float:
+        """Noise harms the model, which lengthens the updates, which raises the bound and so the noise.
+
+        That spiral is cut where a whole run's noise would be as large as the weights themselves.
+        """
+        if (gain := self._gain) is None:
+            return math.inf
+        noise_per_clip = gain * self.deviation / self.clip / self.denominator * math.sqrt(self._budget.rounds)
+        return BEARABLE * max(_SMALL_WEIGHT, norm(weights) / math.sqrt(len(weights))) / noise_per_clip
+
+
+def poisson_sample(eligible: Collection[str], probability: float) -> list[str]:
+    source = secrets.SystemRandom()
+    return [client for client in sorted(eligible) if source.random() < probability]
+
+
+def spent(manifest: Manifest, rounds: int) -> float | None:
+    budget = manifest.budget
+    return None if budget is None else epsilon_after(manifest.settings, budget.noise_multiplier, rounds)
+
+
+def announce(manifest: Manifest) -> None:
+    """Say how large the noise is against the signal, before any budget is spent on it."""
+    if (budget := manifest.budget) is None:
+        return
+    mechanism, privacy = Mechanism(manifest, None), manifest.settings.privacy
+    ratio = mechanism.deviation * math.sqrt(manifest.model.size) / (mechanism.denominator * mechanism.clip)
+    overall = ratio / math.sqrt(budget.rounds)
+    log.info(
+        f"privacy: epsilon {spent(manifest, budget.rounds):.3g} at delta {privacy.delta:g} over "
+        f"{budget.rounds:,} rounds takes a noise multiplier of {budget.noise_multiplier:.3g}. The noise is "
+        f"{_figure(ratio)} times the strongest signal in a round, and {_figure(overall)} times over the run."
+    )
+    if manifest.settings.training.rounds > budget.rounds:
+        log.warning(f"privacy: the budget is spent with round {budget.rounds:,}, so training stops there")
+    if overall > _HOPELESS:
+        log.warning(
+            f"privacy: above {_HOPELESS:g} times over the run, noise drowns the signal. "
+            "It takes more devices, a smaller model or a larger epsilon."
+        )
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"

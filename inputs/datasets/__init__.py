@@ -1,0 +1,1 @@
+"""The public datasets of the FedAvg paper."""

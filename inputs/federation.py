@@ -1,0 +1,236 @@
+"""An experiment's data, divided among its clients."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.experiment import Experiment
+from pocketfed.core.files import fingerprint, new_folder, to_json, to_npz
+from pocketfed.core.names import checked_name, escaped
+from pocketfed.core.randomness import permutation
+from pocketfed.inputs import partitions
+from pocketfed.inputs.datasets.cifar import load_cifar10
+from pocketfed.inputs.datasets.mnist import load_fashion_mnist, load_mnist, load_mnist_sample
+from pocketfed.inputs.datasets.shakespeare import load_shakespeare
+from pocketfed.inputs.encoding import encode, encode_for_training, features, targets
+from pocketfed.inputs.fitting import fitted
+from pocketfed.inputs.holdback import is_held_back, row_keys
+from pocketfed.inputs.own_data import load_own_data
+from pocketfed.inputs.partitions import Partition
+from pocketfed.inputs.reading import joined
+from pocketfed.inputs.source import Source
+from pocketfed.inputs.table import to_csv
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.schema import Schema
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CLIENTS = 100
+DEFAULT_HOLDOUT = 0.2
+_SAMPLE_ROWS = 256
+_MOST_MIXED_CLASSES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    """Examples are kept once, as stored, and encoded when they are asked for. Threads may share it."""
+
+    schema: Schema
+    source: Source
+    rows: Partition  # All that each client holds, in the order of its file.
+    held: Array  # For each row of the source, whether its client holds it back.
+
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        """How many examples each client trains on."""
+        return {name: len(self._training_rows(name)) for name in self.rows}
+
+    def sample(self) -> Examples:
+        """A few training examples as the model takes them, with the whole range of the labels."""
+        rows = np.concatenate([self._training_rows(name) for name in self.rows])
+        labels = self.source.examples.y[rows].reshape(len(rows), -1)
+        firsts = np.unique(labels, return_index=True)[1] // labels.shape[1]
+        spread = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), _MOST_MIXED_CLASSES)).astype(int)]
+        stored = self.source.examples.take(rows[np.union1d(spread, np.arange(len(rows))[:_SAMPLE_ROWS])])
+        with explained("a sample of the data"):
+            return Examples(features(stored.x, self.schema), targets(stored.y, self.schema))
+
+    def client(self, name: str, spec: ModelSpec) -> Examples:
+        """What a client trains on. Where the schema augments, each epoch passes it through `for_epoch`."""
+        with explained(f"client {name!r}"):
+            return encode_for_training(
+                self.source.examples.take(self._training_rows(name)), self.schema, spec
+            )
+
+    def held_back(self, name: str, spec: ModelSpec) -> Examples | None:
+        rows = self.rows[name][self.held[self.rows[name]]]
+        with explained(f"client {name!r}"):
+            return encode(self.source.examples.take(rows), self.schema, spec) if len(rows) else None
+
+    def test(self, spec: ModelSpec) -> Examples | None:
+        with explained("the test data"):
+            return None if self.source.test is None else encode(self.source.test, self.schema, spec)
+
+    def label_mix(self) -> dict[str, list[int]] | None:
+        """Each client's training examples in each class, or None if the labels are not classes."""
+        y = self.source.examples.y
+        if self.schema.label_scalings or y.size != len(y) or not _are_classes(y):
+            return None
+        labels = y.ravel().astype(np.int64)
+        classes = max(len(self.schema.label_names), int(labels.max()) + 1)
+        return {
+            name: np.bincount(labels[self._training_rows(name)], minlength=classes).tolist()
+            for name in self.rows
+        }
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the examples, of who holds which, and of the schema."""
+        arrays = [np.frombuffer(to_json(self.schema), np.uint8), np.array(list(self.rows)), self.held]
+        arrays += [
+            np.array([len(rows) for rows in self.rows.values()]),
+            np.concatenate(list(self.rows.values())),
+        ]
+        for examples in self.source.examples, self.source.test:
+            arrays += [] if examples is None else [examples.x, examples.y]
+        return fingerprint(arrays)
+
+    def _training_rows(self, name: str) -> Array:
+        rows: Array = self.rows[name][~self.held[self.rows[name]]]
+        return rows
+
+
+@dataclass(frozen=True)
+class Split:
+    clients: dict[str, Path]
+    test: Path | None
+
+
+def load_federation(experiment: Experiment) -> Federation:
+    source, settings = _load_source(experiment), experiment.settings
+    if source.schema.label_scalings and settings.training.target_accuracy is not None:
+        raise PocketfedError("training.target_accuracy has no effect when the label is a quantity; remove it")
+    return divide(source, settings.data, seed=settings.training.seed)
+
+
+def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
+    if source.test is not None and data.max_test_examples is not None:
+        kept = np.sort(permutation(len(source.test), "test")[: data.max_test_examples])
+        source = dataclasses.replace(source, test=source.test.take(kept))
+    rows = _partition(source, data, seed)
+    if data.max_clients is not None:
+        chosen = set(permutation(len(rows), "clients", seed)[: data.max_clients].tolist())
+        rows = {name: hand for at, (name, hand) in enumerate(rows.items()) if at in chosen}
+    usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
+    return _federation(source, rows, usual_holdout if data.holdout is None else data.holdout)
+
+
+def federation_from(clients: Mapping[str, Examples], test: Examples | None) -> Federation:
+    """Clients whose examples are already as the model takes them. Nothing is scaled or held back."""
+    filled = {
+        checked_name(name, "client id"): examples for name, examples in clients.items() if len(examples)
+    }
+    source = Source(Schema(), joined(list(filled.values()), "the clients' data"), test)
+    ends = np.cumsum([len(examples) for examples in filled.values()])
+    return _federation(source, dict(zip(filled, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)), 0.0)
+
+
+def write_split(federation: Federation, folder: Path) -> Split:
+    """The file that each client's device would hold, held-back rows included, and the server's test file."""
+    schema, source = federation.schema, federation.source
+    suffix = ".csv" if schema.kind == "table" else ".npz"
+    # A name that starts with a dot would make a hidden file.
+    stems = {name: escaped(name).replace(".", "%2E", name.startswith(".")) for name in federation.rows}
+    clients = {name: Path("clients", stem + suffix) for name, stem in stems.items()}
+
+    def write(path: Path, stored: Examples) -> None:
+        with path.open("xb") as file:  # Some file systems take two names for one if only their case differs.
+            is_table = schema.kind == "table"
+            file.write(to_csv(stored, schema, source.spellings) if is_table else to_npz(named=vars(stored)))
+
+    with new_folder(folder) as draft:
+        (draft / "clients").mkdir()
+        for name, path in clients.items():
+            write(draft / path, source.examples.take(federation.rows[name]))
+        if source.test is not None:
+            write(draft / f"test{suffix}", source.test)
+    test = None if source.test is None else folder / f"test{suffix}"
+    return Split({name: folder / path for name, path in clients.items()}, test)
+
+
+def _load_source(experiment: Experiment) -> Source:
+    data = experiment.settings.data
+    if data.path is not None:
+        test_path = None if data.test_path is None else experiment.locate(data.test_path)
+        return load_own_data(experiment.locate(data.path), test_path, data, experiment.settings.model.task)
+    folder = None if data.dir is None else experiment.locate(data.dir)
+    match data.name:
+        case "mnist":
+            return load_mnist(folder)
+        case "fashion-mnist":
+            return load_fashion_mnist(folder)
+        case "cifar10":
+            return load_cifar10(folder, augment=data.augment is not False)
+        case "shakespeare":
+            return load_shakespeare(folder)
+        case "mnist-sample":
+            return load_mnist_sample()
+    raise PocketfedError("the experiment needs a [data] table with either name or path")
+
+
+def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
+    owners, labels = source.owners, source.examples.y
+    kind = data.partition or ("iid" if owners is None else "natural")
+    if kind == "natural":
+        if owners is None:
+            raise PocketfedError(
+                'partition "natural" needs to know who holds each row: see data.client and data.per_client'
+            )
+        if data.clients not in (None, len(owners)):
+            raise PocketfedError(
+                f"data.clients is {data.clients:,}, but the data names {len(owners):,} clients; "
+                "leave it out, or use data.max_clients to keep only some"
+            )
+        data.refuse(("imbalance",), 'has no use with the partition "natural"')
+        return owners
+    clients = data.clients or (DEFAULT_CLIENTS if owners is None else len(owners))
+    least = data.shards_per_client if kind == "shards" else 1
+    sizes = partitions.client_sizes(
+        len(labels), clients=clients, imbalance=data.imbalance, least=least, seed=seed
+    )
+    if kind == "iid":
+        return partitions.iid(sizes, seed=seed)
+    if kind == "shards":
+        return partitions.shards(labels, sizes, each=least, seed=seed)
+    if source.schema.label_scalings or not _are_classes(labels):
+        raise PocketfedError(
+            'partition "dirichlet" needs labels that are classes; "shards" can sort quantities'
+        )
+    return partitions.dirichlet(labels, sizes, alpha=data.alpha, seed=seed)
+
+
+def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
+    schema = dataclasses.replace(source.schema, holdout=holdout)
+    keys, held = row_keys(source.examples.x, schema), np.zeros(len(source.examples), bool)
+    for hand in rows.values():
+        held[hand] = is_held_back(keys[hand], schema)
+    able = {name: hand for name, hand in rows.items() if not held[hand].all()}
+    if not able:
+        raise PocketfedError("there are so few examples that all are held back; lower data.holdout")
+    if len(able) < len(rows):
+        log.warning(
+            "clients left out because all their few examples are held back: %d", len(rows) - len(able)
+        )
+    everyone = np.sort(np.concatenate(list(able.values())))
+    return Federation(fitted(schema, source, everyone[~held[everyone]]), source, able, held)
+
+
+def _are_classes(y: Array) -> bool:
+    return bool(0 <= y.min() <= y.max() < _MOST_MIXED_CLASSES and (y.dtype.kind != "f" or not (y % 1).any()))

@@ -1,0 +1,41 @@
+"""Which rows a client keeps out of training, to score the model on.
+
+A row's own inputs decide, not its place, so it stays on its side as files grow, move and are renamed.
+"""
+
+import hashlib
+
+import numpy as np
+
+from pocketfed.core.arrays import Array
+from pocketfed.inputs.words import folded_name
+from pocketfed.runtime.schema import Schema
+
+_GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+def row_keys(x: Array, schema: Schema) -> Array:
+    """A 64-bit hash of each stored row."""
+    if not schema.holds_back:
+        return np.zeros(len(x), np.uint64)
+    if schema.kind == "table":
+        x = x.take(np.argsort([folded_name(column.name) for column in schema.columns], kind="stable"), axis=1)
+    rows = np.ascontiguousarray(x.reshape(-1, 1) if x.ndim == 1 else x)
+    return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
+
+
+def is_held_back(keys: Array, schema: Schema) -> Array:
+    """The verdict on each row of one file."""
+    if schema.holds_back and schema.kind != "images":
+        # Where inputs take few values, equal rows are separate observations, and each side needs its share
+        # of them. Equal images are copies, and stay together.
+        keys = keys + _earlier_copies(keys) * _GOLDEN_STEP
+    return keys < np.uint64(int(schema.holdout * 2**64))
+
+
+def _earlier_copies(keys: Array) -> Array:
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    copies = np.empty(len(keys), np.uint64)
+    copies[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    return copies

@@ -1,1 +1,0 @@
-"""Examples, the files they come from, and their partition over clients."""

@@ -1,1 +1,0 @@
-"""The exported plan, and running it on LiteRT."""

@@ -1,1 +1,0 @@
-"""The rules of a round, shared by the simulator and the coordinator."""

@@ -1,0 +1,1 @@
+"""The plan, and running it on LiteRT. Nothing here needs TensorFlow."""

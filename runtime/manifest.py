@@ -1,0 +1,77 @@
+"""A plan's manifest.json: all that a device or a coordinator needs to know about the graphs beside it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching
+from pocketfed.core.settings import Settings
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.schema import Schema
+
+PLAN_FORMAT = 2  # The newest. A plan is written in the earliest format that can hold it.
+
+Digest = Annotated[str, matching("[0-9a-f]{64}", "a SHA-256 digest in lower-case hexadecimal")]
+
+
+@dataclass(frozen=True)
+class BlobRef:
+    """Names some bytes by their content."""
+
+    sha256: Digest
+    size: Whole
+
+    @classmethod
+    def of(cls, content: bytes) -> "BlobRef":
+        return cls(hashlib.sha256(content).hexdigest(), len(content))
+
+
+@dataclass(frozen=True)
+class OptimizerSlot:
+    """One float32 vector of the server optimizer's state, and the value that fills it at the start."""
+
+    name: str
+    size: Count
+    initial: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What honest updates look like. A plan starts it from its own data, and each attempt adjusts it."""
+
+    typical_client: Positive
+    largest_client: Positive
+    update_size: NonNegative
+    statistics_size: NonNegative
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Fingerprints of what a plan was made from, by which a run knows it again."""
+
+    model_code: Digest | None
+    initial_weights: Digest
+    data: Digest
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Differential privacy's noise, calibrated once for so many `rounds`, and its fixed denominator."""
+
+    noise_multiplier: Positive
+    rounds: Count
+    expected_cohort: Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: Literal[1, 2] = 1
+    settings: Settings
+    model: ModelSpec
+    schema: Schema
+    scale: Scale
+    optimizer: tuple[OptimizerSlot, ...]
+    origin: Origin
+    model_graph: BlobRef
+    server_graph: BlobRef
+    budget: Budget | None = None

@@ -1,0 +1,91 @@
+"""A plan, in memory and as a folder."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from pocketfed.core.arrays import Array
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.files import (
+    fingerprint,
+    new_folder,
+    read_json,
+    read_npz,
+    to_json,
+    to_npz,
+    write_atomically,
+)
+from pocketfed.core.records import with_values
+from pocketfed.federated.privacy.accounting import expected_cohort
+from pocketfed.runtime.manifest import PLAN_FORMAT, BlobRef, Manifest
+
+_MANIFEST, _MODEL, _SERVER = "manifest.json", "model.tflite", "server.tflite"
+_INITIAL, _KERAS = "initial.npz", "keras.zip"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    manifest: Manifest
+    model_graph: bytes
+    server_graph: bytes
+    initial_weights: list[Array]
+    saved_keras: bytes
+
+    def amended(self, *, rounds: int | None = None, min_devices: int | None = None) -> "Plan":
+        """The same plan with the settings that whoever serves it may choose."""
+        chosen = {"training.rounds": rounds, "fleet.min_devices": min_devices}
+        settings = with_values(self.manifest.settings, {k: v for k, v in chosen.items() if v is not None})
+        budget = self.manifest.budget
+        if budget is not None and min_devices is not None:  # The noise does not depend on the denominator.
+            budget = dataclasses.replace(budget, expected_cohort=expected_cohort(settings))
+        return dataclasses.replace(
+            self, manifest=dataclasses.replace(self.manifest, settings=settings, budget=budget)
+        )
+
+
+def write_plan(plan: Plan, folder: Path) -> None:
+    with new_folder(folder) as draft:
+        for name, content in (
+            (_MODEL, plan.model_graph),
+            (_SERVER, plan.server_graph),
+            (_INITIAL, to_npz(*plan.initial_weights)),
+            (_KERAS, plan.saved_keras),
+            (_MANIFEST, to_json(plan.manifest)),
+        ):
+            write_atomically(draft / name, content)
+
+
+def rewrite_manifest(manifest: Manifest, folder: Path) -> None:
+    write_atomically(folder / _MANIFEST, to_json(manifest))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / _MANIFEST).is_file():
+        raise PocketfedError(f"{folder} is not a plan: it has no {_MANIFEST} (`pocketfed export` writes one)")
+    return read_json(Manifest, folder / _MANIFEST, newest_format=PLAN_FORMAT)
+
+
+def read_plan(folder: Path) -> Plan:
+    manifest = read_manifest(folder)
+    plan = Plan(
+        manifest,
+        model_graph=_read(folder / _MODEL),
+        server_graph=_read(folder / _SERVER),
+        initial_weights=list(read_npz(folder / _INITIAL).values()),
+        saved_keras=_read(folder / _KERAS),
+    )
+    for name, intact in (
+        (_MODEL, BlobRef.of(plan.model_graph) == manifest.model_graph),
+        (_SERVER, BlobRef.of(plan.server_graph) == manifest.server_graph),
+        (_INITIAL, fingerprint(plan.initial_weights) == manifest.origin.initial_weights),
+    ):
+        if not intact:
+            raise PocketfedError(
+                f"{folder / name} does not match the plan's manifest; copy or export it again"
+            )
+    return plan
+
+
+def _read(path: Path) -> bytes:
+    with explained(path):
+        return path.read_bytes()

@@ -1,0 +1,81 @@
+"""A LiteRT runtime for each core, for the machines that train or evaluate on many examples at once."""
+
+import os
+import queue
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from pocketfed.core.arrays import Examples, Vector
+from pocketfed.federated.evaluation import combined
+from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.signatures import Runtime, Score
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 16
+_SCORING_BLOCK = 100  # Rows. The `evaluate` signature takes a divisor of it, so none is wasted.
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class RuntimePool:
+    def __init__(self, graph: bytes, spec: ModelSpec, *, threads: int | None = None) -> None:
+        self._threads = threads or min(usable_cores(), _MAX_THREADS)
+        self._executor = ThreadPoolExecutor(self._threads, thread_name_prefix="pocketfed-runtime")
+        self._idle: queue.SimpleQueue[Runtime] = queue.SimpleQueue()
+        for _ in range(self._threads):
+            self._idle.put(Runtime(graph, spec))
+        self._is_closing = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_closing = True
+        self._executor.shutdown(cancel_futures=True)
+
+    def map(self, work: Callable[[Runtime, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order. Only a few are ever held, however many items there are."""
+
+        def run(item: Item) -> Result:
+            runtime = self._idle.get()
+            try:
+                return work(runtime, item)
+            finally:
+                self._idle.put(runtime)
+
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(self._executor.submit(run, item))
+            if len(ahead) > 4 * self._threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+    def stop_if_closing(self, _: object = None) -> None:
+        """Long work calls this as it goes, so that Ctrl-C does not wait for it."""
+        if self._is_closing:
+            raise CancelledError
+
+    def evaluate(self, weights: Vector, examples: Examples) -> Score:
+        return self.evaluate_each(weights, [examples])[0]
+
+    def evaluate_each(self, weights: Vector, sets: Sequence[Examples]) -> list[Score]:
+        # About ten pieces however many cores there are, so that a score does not depend on the machine.
+        rows = _SCORING_BLOCK * min(10, 1 + (sum(map(len, sets)) - 1) // (10 * _SCORING_BLOCK))
+        pieces = [
+            (at, examples.take(slice(start, start + rows)))
+            for at, examples in enumerate(sets)
+            for start in range(0, len(examples), rows)
+        ]
+        scores: list[list[Score]] = [[] for _ in sets]
+        for at, score in self.map(
+            lambda runtime, piece: (piece[0], runtime.evaluate(weights, piece[1])), pieces
+        ):
+            scores[at].append(score)
+        return [combined(parts) for parts in scores]

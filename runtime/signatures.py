@@ -1,0 +1,191 @@
+"""Training, scoring and predicting through the signatures of model.tflite, with NumPy and LiteRT alone."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketfed.core.arrays import Array, Examples, Vector
+from pocketfed.core.errors import PocketfedError
+from pocketfed.core.randomness import Epoch
+from pocketfed.runtime.batches import Steps, calls
+from pocketfed.runtime.litert import Interpreter, load_interpreter, reporting_faults
+from pocketfed.runtime.model_spec import ModelSpec
+
+_FAILED = "the model failed on this data"  # Such as a column of ids beyond an embedding's table.
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    weights: Vector
+    loss: float
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over `count` labels: one an example, unless examples have several. Padding is not counted."""
+
+    loss: float
+    accuracy: float | None
+    count: int
+
+    @classmethod
+    def of(cls, spec: ModelSpec, y: Array, *, loss: Array, correct: Array) -> "Score":
+        """The score from each example's summed loss and number of correct labels."""
+        count = int(spec.labels_per_example(y).sum())
+        if count == 0:
+            raise PocketfedError("there are no labels to score the model on")
+        accuracy = None if spec.task == "regression" else float(correct.sum(dtype=np.float64)) / count
+        return cls(float(loss.sum(dtype=np.float64)) / count, accuracy, count)
+
+
+class Runtime:
+    """A compiled model. It keeps nothing between calls, so clients can share it, one thread at a time."""
+
+    def __init__(self, content: bytes, spec: ModelSpec, *, threads: int = 1) -> None:
+        self.spec = spec
+        self._content = content
+        self._threads = threads
+
+    def train(
+        self,
+        weights: Vector,
+        examples: Examples,
+        epochs: Iterable[Epoch],
+        *,
+        learning_rate: float,
+        proximal: float = 0.0,
+        anchor: Vector | None = None,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Trained:
+        """Run SGD from `weights`. FedProx pulls towards `anchor`, which by default is `weights` too.
+
+        `on_progress` hears how many examples are done, and may raise to stop.
+        """
+        x, y = self._inputs(examples.x), self._labels(examples)
+        train = self._train
+        if proximal and not train.takes("proximal"):
+            raise PocketfedError(
+                "this plan was exported without FedProx: set training.proximal and export again"
+            )
+        train.feed(**self._named("weight", weights), learning_rate=learning_rate)
+        if train.takes("proximal"):
+            train.feed(**self._named("anchor", weights if anchor is None else anchor), proximal=proximal)
+        labels = self.spec.labels_per_example(y)
+        seen, loss_sum = 0, 0.0
+        held: list[Array] = []
+        for steps in calls(
+            epochs, labels, batch_size=self.spec.batch_size, steps=train.steps, rows=train.rows
+        ):
+            loss_sum += train.run(x, y, steps)
+            held = train.apply(held, ends_batch=steps.ends_batch[-1])
+            seen += int(np.count_nonzero(steps.mask))
+            if on_progress is not None:
+                on_progress(seen)
+        if seen == 0:
+            raise PocketfedError("there are no examples to train on")
+        return Trained(train.weights(), loss_sum / seen)
+
+    def evaluate(self, weights: Vector, examples: Examples) -> Score:
+        y = self._labels(examples)
+        scores = self._run_in_blocks("evaluate", weights, x=self._inputs(examples.x), y=y)
+        return Score.of(self.spec, y, loss=scores["loss"], correct=scores["correct"])
+
+    def infer(self, weights: Vector, x: Array) -> Array:
+        """Probabilities, or values for regression."""
+        return self._run_in_blocks("infer", weights, x=self._inputs(x))["predictions"]
+
+    @functools.cached_property
+    def _interpreter(self) -> Interpreter:
+        return load_interpreter(self._content, threads=self._threads)
+
+    @functools.cached_property
+    def _train(self) -> "_TrainSignature":
+        return _TrainSignature(self._interpreter, self.spec)
+
+    def _run_in_blocks(self, signature: str, weights: Vector, **columns: Array) -> dict[str, Array]:
+        # The runners take no tensor without axes, so a single number has shape (1,).
+        tensors = {name: np.atleast_1d(tensor) for name, tensor in self._named("weight", weights).items()}
+        # A runner that is kept would count as a view of the interpreter's memory, and block `train`.
+        runner = self._interpreter.get_signature_runner(signature)
+        try:
+            rows, total = runner.get_input_details()["x"]["shape"][0], len(columns["x"])
+            results = {
+                name: np.empty((total, *details["shape"][1:]), np.float32)
+                for name, details in runner.get_output_details().items()
+            }
+            for start in range(0, total, rows):
+                used = min(rows, total - start)
+                block = slice(start, start + rows) if used == rows else start + np.arange(rows) % used
+                with reporting_faults(_FAILED):
+                    outputs = runner(**tensors, **{name: data[block] for name, data in columns.items()})
+                for name, values in outputs.items():
+                    results[name][start : start + used] = values[:used]
+        finally:
+            del runner
+        return results
+
+    def _named(self, prefix: str, vector: Vector) -> dict[str, Array]:
+        tensors = self.spec.unpack(np.asarray(vector, np.float32))
+        return {f"{prefix}_{index}": tensor for index, tensor in tensors.items()}
+
+    def _inputs(self, x: Array) -> Array:
+        return _checked("inputs", x, self.spec.input_shape, self.spec.input_dtype, self.spec.vocabulary)
+
+    def _labels(self, examples: Examples) -> Array:
+        if len(examples.x) != len(examples.y):
+            raise PocketfedError(f"there are {len(examples.x):,} inputs but {len(examples.y):,} labels")
+        return _checked("labels", examples.y, self.spec.label_shape, self.spec.label_dtype, self.spec.classes)
+
+
+class _TrainSignature:
+    """`train` is the file's first subgraph, so its tensors can be read and written where they lie."""
+
+    def __init__(self, interpreter: Interpreter, spec: ModelSpec) -> None:
+        self._interpreter = interpreter
+        details = interpreter.get_input_details() + interpreter.get_output_details()
+        self._views = {tensor["name"]: interpreter.tensor(tensor["index"]) for tensor in details}
+        self._weights = [self._views[f"weight_{index}"] for index in spec.layout()]
+        self._updates = [self._views[f"update_{index}"] for index in spec.layout()]
+        self.steps, self.rows = self._views["mask"]().shape
+
+    def takes(self, name: str) -> bool:
+        return name in self._views
+
+    def feed(self, **inputs: Array | float) -> None:
+        for name, values in inputs.items():
+            self._views[name]()[...] = values
+
+    def run(self, x: Array, y: Array, steps: Steps) -> float:
+        """Compute the update for `steps`, and return their loss summed over examples."""
+        x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
+        self.feed(y=y[steps.rows], mask=steps.mask, count=steps.labels, seed=steps.seed)
+        with reporting_faults(_FAILED):
+            self._interpreter.invoke()
+        return float(sum(map(operator.mul, self._views["loss"]().tolist(), steps.batch_examples.tolist())))
+
+    def apply(self, held: list[Array], *, ends_batch: bool) -> list[Array]:
+        """Add the update to those `held` from the batch's earlier parts, and at its end to the weights."""
+        updates = [view() for view in self._updates]
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers look for divergence in the result.
+            if held:
+                updates = [np.add(a, b, out=a) for a, b in zip(held, updates, strict=True)]
+            if not ends_batch:
+                return held or [update.copy() for update in updates]
+            for view, update in zip(self._weights, updates, strict=True):
+                weight = view()
+                weight += update
+        return []
+
+    def weights(self) -> Vector:
+        return np.concatenate([view().ravel() for view in self._weights])
+
+
+def _checked(what: str, values: Array, shape: tuple[int, ...], dtype: str, limit: int | None) -> Array:
+    if values.shape[1:] != shape:
+        raise PocketfedError(f"the model takes {what} of shape {shape}, not {values.shape[1:]}")
+    if limit is not None and values.size and not 0 <= values.min() <= values.max() < limit:
+        raise PocketfedError(f"the model takes {what} from 0 to {limit - 1}, and some lie outside that range")
+    return np.ascontiguousarray(values, dtype)
