@@ -3,7 +3,9 @@ PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 RUNS_TFF := $(BIN)/python -c 'import platform, sys; sys.exit((sys.platform, platform.machine(), sys.version_info[:2]) != ("linux", "x86_64", (3, 11)))'
 
-.PHONY: demo test lint test-programs demo-plan
+LAYERS := core runtime inputs federated broker edge_client models tff_pipeline
+
+.PHONY: demo test lint links test-programs demo-plan
 
 demo: .venv/installed
 	$(BIN)/pocketfed demo
@@ -11,18 +13,21 @@ demo: .venv/installed
 test: .venv/installed-dev test-programs lint
 	$(BIN)/pytest -n 2 --dist loadfile
 
-lint: | .venv/installed-dev
+lint: links | .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# mypy needs the packages nested as they are once installed.
-	@tree=$$(mktemp -d) && mkdir $$tree/pocketfed && \
-		ln -s "$(CURDIR)"/app/* $(foreach layer,core runtime inputs federated broker edge_client models tff_pipeline,"$(CURDIR)/$(layer)") $$tree/pocketfed && \
-		MYPYPATH=$$tree $(BIN)/mypy -p pocketfed; status=$$?; rm -r $$tree; exit $$status
+	$(BIN)/mypy
 
 # The plan that ships for the demo. A test says when it has to be exported again.
 demo-plan: .venv/installed
 	rm -rf app/quickstart/plan
 	$(BIN)/pocketfed export app/quickstart --out app/quickstart/plan
+
+# Type checkers and editors cannot follow setup.cfg's package_dir, so they get the packages nested, as links.
+links: | $(BIN)/uv
+	@rm -rf .venv/links && mkdir -p .venv/links/pocketfed
+	@ln -s "$(CURDIR)"/app/* $(LAYERS:%="$(CURDIR)/%") .venv/links/pocketfed
+	@echo "$(CURDIR)/.venv/links" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/pocketfed-links.pth"
 
 test-programs:
 	@scripts/install-test-programs.sh

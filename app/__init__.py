@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from pocketfed.core.errors import ResourceError as ResourceError
     from pocketfed.core.experiment import Experiment as Experiment
     from pocketfed.core.experiment import read_experiment as read_experiment
+    from pocketfed.federated.round_metrics import Observer as Observer
     from pocketfed.federated.round_metrics import RoundMetrics as RoundMetrics
     from pocketfed.federated.runs.folder import Run as Run
-    from pocketfed.federated.runs.observer import Observer as Observer
     from pocketfed.operations.demo import demo as demo
     from pocketfed.operations.device import device as device
     from pocketfed.operations.export import export as export
@@ -49,7 +49,7 @@ _HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
     "read_experiment": "core.experiment",
     "Run": "federated.runs.folder",
     "RoundMetrics": "federated.round_metrics",
-    "Observer": "federated.runs.observer",
+    "Observer": "federated.round_metrics",
     "SweepObserver": "sweeps.scheduler",
 }
 

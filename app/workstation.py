@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.extras import require
-from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.inputs.federation import load_federation
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Labelled examples held in memory."""
+"""The kinds of array that everything passes around, and labelled examples held in memory."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Vector = NDArray[np.float32]
+Vector = NDArray[np.float32]  # A model's weights, or a change to them.
+Words = NDArray[np.uint32]  # A vector in fixed point, for secure aggregation.
+
+
+def is_float32(number: float) -> bool:
+    """Whether it is finite even in single precision, so that no sum of such numbers overflows a double."""
+    return abs(number) < 3.4e38
 
 
 def norm(vector: Vector) -> float:

@@ -9,6 +9,10 @@ class PocketfedError(Exception):
     """A fault that the user can put right. The message is one line and names the cause."""
 
 
+class PeerError(Exception):
+    """A device or a coordinator sent something that breaks the protocol. That is no mistake of the user's."""
+
+
 class DivergedError(PocketfedError):
     def __init__(self, round_number: int, evidence: str) -> None:
         super().__init__(f"training diverged in round {round_number}: {evidence}; lower the learning rate")

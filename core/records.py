@@ -5,6 +5,7 @@ Experiment files, manifests, run state and wire messages are all declared as dat
 
 import dataclasses
 import difflib
+import enum
 import functools
 import re
 import sys
@@ -89,6 +90,8 @@ def plain(record: Any, *, skip_defaults: bool = False) -> Any:
             if (value := getattr(record, field.name)) != field.default
             or not (skip_defaults or "since" in field.metadata)
         }
+    if isinstance(record, dict):
+        return {name: plain(item, skip_defaults=skip_defaults) for name, item in record.items()}
     if isinstance(record, tuple):
         return [plain(item, skip_defaults=skip_defaults) for item in record]
     return record
@@ -153,8 +156,10 @@ def _fits(hint: Any, value: Any) -> bool:
         return any(type(value) is type(choice) and value == choice for choice in typing.get_args(hint))
     if origin is tuple:
         return isinstance(value, list | tuple)
-    if dataclasses.is_dataclass(hint):
+    if origin is dict or dataclasses.is_dataclass(hint):
         return isinstance(value, dict)
+    if isinstance(hint, enum.EnumType):
+        return value in list(hint)
     if hint is float:  # The comparison also rules out NaN, and integers too large to convert.
         return type(value) is not bool and isinstance(value, int | float) and abs(value) <= sys.float_info.max
     return type(value) is hint
@@ -163,6 +168,8 @@ def _fits(hint: Any, value: Any) -> bool:
 def _describe(hint: Any) -> str:
     if typing.get_origin(hint) is Literal:
         return " or ".join(repr(choice) for choice in typing.get_args(hint))
+    if isinstance(hint, enum.EnumType):
+        return _describe(Literal[tuple(map(str, hint))])
     return "a list" if typing.get_origin(hint) is tuple else _SCALARS.get(hint, "a table")
 
 
@@ -183,9 +190,12 @@ def _read(hint: Any, value: Any, key: str, skip_unknown: bool) -> Any:
     if typing.get_origin(bare) is tuple:
         item_hint = typing.get_args(bare)[0]
         return tuple(_read(item_hint, item, f"{key}[{at}]", skip_unknown) for at, item in enumerate(value))
+    if typing.get_origin(bare) is dict:
+        item_hint = typing.get_args(bare)[1]
+        return {name: _read(item_hint, item, _child(key, name), skip_unknown) for name, item in value.items()}
     if dataclasses.is_dataclass(bare):
         return _read_fields(bare, value, key, skip_unknown)
-    return float(value) if bare is float else value
+    return bare(value) if bare is float or isinstance(bare, enum.EnumType) else value
 
 
 def _read_fields(kind: Any, table: dict[str, Any], key: str, skip_unknown: bool) -> Any:

@@ -1,13 +1,17 @@
 """The tables and keys of an experiment file."""
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
 
 Task = Literal["classification", "binary", "regression", "tokens"]
+MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
+
 BatchSize = Count | Literal["full"]
 BelowOne = Annotated[float, Rule("at least 0 and below 1", lambda number: 0 <= number < 1)]
 
@@ -47,6 +51,9 @@ class TrainingSettings:
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
+
+    def is_on_target(self, accuracy: float | None) -> bool:
+        return accuracy is not None and self.target_accuracy is not None and accuracy >= self.target_accuracy
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)
@@ -92,7 +99,7 @@ class PrivacySettings:
     delta: Annotated[float, Rule("above 0 and below 1", lambda chance: 0 < chance < 1)] = 1e-5
     clip: Positive | None = None
     secure_aggregation: bool = False
-    threshold: Annotated[int, between(2, 1000)] | None = None
+    threshold: Annotated[int, between(2, MAX_SECURE_COHORT)] | None = None
 
     def __post_init__(self) -> None:
         if self.epsilon is None and (self.clip is not None or self.delta != PrivacySettings.delta):
@@ -118,6 +125,25 @@ class Settings:
     fleet: FleetSettings = FleetSettings()
     compression: CompressionSettings = CompressionSettings()
     privacy: PrivacySettings = PrivacySettings()
+
+    def without_folders(self) -> "Settings":
+        """The settings as a plan holds them: devices need not learn the workstation's folders."""
+
+        def name(path: str | None) -> str | None:
+            return path and PurePath(path).name
+
+        data = dataclasses.replace(
+            self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
+        )
+        return dataclasses.replace(
+            self, model=dataclasses.replace(self.model, file=name(self.model.file)), data=data
+        )
+
+    @property
+    def expected_cohort(self) -> float:
+        """What the sum of a round under differential privacy is divided by."""
+        cohort = self.training.fraction * (self.fleet.min_devices or 1)
+        return min(cohort, MAX_SECURE_COHORT) if self.privacy.secure_aggregation else cohort
 
     def __post_init__(self) -> None:
         if self.privacy.is_on and self.compression.level == "max":

@@ -1,9 +1,10 @@
 """What passes between a device's network thread and its worker."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Protocol
 
-from pocketfed.broker.protocol.messages import Answer, Problem, Task, inline
+from pocketfed.broker.protocol.messages import Answer, DeviceTask, Problem, inline
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.errors import PocketfedError
 from pocketfed.runtime.manifest import BlobRef
@@ -24,31 +25,30 @@ class Abandoned(Exception):
 
 
 @dataclass(frozen=True)
-class Result:
+class TaskResult:
     answer: Answer
     blob: Blob | None = None
 
     @classmethod
-    def carrying(cls, content: bytes) -> "Result":
-        if (data := inline(content)) is not None:
-            return cls(Answer(data=data))
-        blob = Blob.of(content)
-        return cls(Answer(blob=blob.ref), blob)
+    def carrying(cls, content: bytes, answer: Answer | None = None) -> "TaskResult":
+        """An answer with `content`, inside the message if it fits and otherwise as a blob."""
+        blob = None if (data := inline(content)) is not None else Blob.of(content)
+        return cls(dataclasses.replace(answer or Answer(), data=data, blob=blob.ref if blob else None), blob)
 
 
 @dataclass(eq=False)
 class Assignment:
     """A task in hand. The worker's thread calls `report`; everything else is the network thread's."""
 
-    task: Task
+    task: DeviceTask
     progress: float = 0.0
     is_started: bool = False
     is_abandoned: bool = False
     is_reported: bool = False
     is_uploading: bool = False
-    result: Result | None = None
+    result: TaskResult | None = None
 
-    def is_for(self, task: Task | None) -> bool:
+    def is_for(self, task: DeviceTask | None) -> bool:
         """A task's download depends on what the device holds, so once that is done only its token counts."""
         return task == self.task or (self.is_started and task is not None and task.token == self.task.token)
 
@@ -84,5 +84,5 @@ class Worker(Protocol):
     def load_plan(self, offer: BlobRef, fetched: Blob | None) -> BlobRef | None:
         """Load the plan, or say which blob is still missing."""
 
-    def perform(self, assignment: Assignment, content: bytes) -> Result | None:
+    def perform(self, assignment: Assignment, content: bytes) -> TaskResult | None:
         """None if `content` does not lead from the model in hand to the task's."""

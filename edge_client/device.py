@@ -7,12 +7,19 @@ import random
 
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine
-from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Status, Task, Want
-from pocketfed.broker.protocol.timing import Reminder, Timing
+from pocketfed.broker.protocol.messages import Beacon, Chunk, DeviceTask, Orders, Status, Want
+from pocketfed.broker.protocol.timing import BackoffTimer, Timing
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob, Download
-from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.assignment import FETCH_SHARE, Abandoned, Assignment, DeviceError, Result, Worker
+from pocketfed.core.errors import PeerError, PocketfedError
+from pocketfed.edge_client.assignment import (
+    FETCH_SHARE,
+    Abandoned,
+    Assignment,
+    DeviceError,
+    TaskResult,
+    Worker,
+)
 from pocketfed.runtime.manifest import BlobRef
 
 _UNANSWERED_SECONDS = 60.0  # A busy coordinator's beacons go out while our status waits behind uploads.
@@ -41,7 +48,7 @@ class Device(Machine):
         self._download: Download | None = None
         self._assignment: Assignment | None = None
         self._is_resting = not worker.may_train()
-        self._reminder: Reminder | None = None  # Set while a status is owed a reply.
+        self._retry_timer: BackoffTimer | None = None  # Set while a status is owed a reply.
         self._next_heartbeat = self._heard_at = self._check_data_at = 0.0
         self._has_run_finished = False
         self._waiting_because: str | None = None
@@ -64,8 +71,8 @@ class Device(Machine):
             if self._assignment is not None and self._is_barred(self._assignment.task):
                 self._abandon()
             self._report(now)
-        if now >= self._next_heartbeat or (self._reminder is not None and self._reminder.rings(now)):
-            self._report(now, reminder=self._reminder)
+        if now >= self._next_heartbeat or (self._retry_timer is not None and self._retry_timer.is_due(now)):
+            self._report(now, retry_timer=self._retry_timer)
         if self._download is not None and self._is_fetching() and self._download.falls_overdue(now):
             self._download.forget_requests()  # The coordinator knows which are still on their way.
         self._ask_for_chunks(now)
@@ -134,7 +141,7 @@ class Device(Machine):
                 self._download.start_afresh()
             return
         if orders.heard == self._serial:
-            self._reminder = None
+            self._retry_timer = None
         self._remark_on(orders)
         self._orders = orders
         if self._assignment is not None:
@@ -142,7 +149,7 @@ class Device(Machine):
                 self._abandon()
             elif not self._assignment.is_reported:  # A quick task needs no word before its answer.
                 self._report(now)
-        self._obey(now)
+        self._follow_orders(now)
 
     def _abandon(self) -> None:
         if self._assignment is not None:
@@ -150,7 +157,7 @@ class Device(Machine):
         self._assignment = None
         self._chunks.clear()
 
-    def _is_barred(self, task: Task) -> bool:
+    def _is_barred(self, task: DeviceTask) -> bool:
         return self._is_resting and task.kind != "finish"
 
     def _remark_on(self, orders: Orders) -> None:
@@ -164,7 +171,7 @@ class Device(Machine):
             if assignment.task.kind == "train" or reason:
                 self.notices.append(f"round {assignment.task.round}: {receipt.outcome}{reason}")
 
-    def _obey(self, now: float) -> None:
+    def _follow_orders(self, now: float) -> None:
         """Take the next step towards what the newest orders ask."""
         orders = self._orders
         if orders is None or self._is_loading:
@@ -186,7 +193,7 @@ class Device(Machine):
             if missing is None:
                 self._plan, self._fetching_for = offer, None
                 self._report(now)
-                self._obey(now)
+                self._follow_orders(now)
             else:
                 self._fetching_for = offer
                 self._fetch(missing, now)
@@ -231,13 +238,13 @@ class Device(Machine):
             self._perform(assignment, blob.content)
 
     def _perform(self, assignment: Assignment, content: bytes) -> None:
-        def run() -> Result | None:
+        def run() -> TaskResult | None:
             with contextlib.suppress(Abandoned):
                 assignment.report(0.0)
                 return self._worker.perform(assignment, content)
             return None
 
-        def done(result: Result | None, now: float) -> None:
+        def done(result: TaskResult | None, now: float) -> None:
             if assignment is not self._assignment:
                 return
             if result is None:  # Told what we really hold, the coordinator will send a blob that fits.
@@ -254,15 +261,15 @@ class Device(Machine):
         assignment = self._assignment
         blob = assignment and assignment.result and assignment.result.blob
         if assignment and blob and messages.short(blob.ref) == want.blob:
-            self._reminder, assignment.is_uploading = None, True  # It shows that our answer was heard.
+            self._retry_timer, assignment.is_uploading = None, True  # It shows that our answer was heard.
             self._chunks.request(self._up, blob, want)
 
-    def _report(self, now: float, reminder: Reminder | None = None) -> None:
+    def _report(self, now: float, retry_timer: BackoffTimer | None = None) -> None:
         """Send a status, and keep sending one until the coordinator has replied to the newest."""
         timing, assignment = self._timing, self._assignment
-        self._reminder = reminder or Reminder(now, first=timing.retry, longest=timing.heartbeat)
+        self._retry_timer = retry_timer or BackoffTimer(now, first=timing.retry, longest=timing.heartbeat)
         if (self._download and self._is_fetching()) or (assignment and assignment.is_uploading):
-            self._reminder = None  # Replies queue behind chunks, and repeats would only add to the queue.
+            self._retry_timer = None  # Replies queue behind chunks, and repeats would only add to the queue.
         self._next_heartbeat = now + timing.heartbeat * random.uniform(0.8, 1)
         self._send_status()
 

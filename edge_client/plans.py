@@ -6,10 +6,12 @@ from weakref import WeakValueDictionary
 
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.device_state import DeviceState
-from pocketfed.federated.compression.downloads import Model
+from pocketfed.edge_client.state import DeviceState
+from pocketfed.federated.aggregator import Aggregator
+from pocketfed.federated.aggregators import aggregator_for
+from pocketfed.federated.compression.downloads import PublishedModel
 from pocketfed.runtime.manifest import BlobRef, Manifest
-from pocketfed.runtime.offer import Offer
+from pocketfed.runtime.plan import Offer
 from pocketfed.runtime.signatures import Runtime
 
 
@@ -18,6 +20,7 @@ class LoadedPlan:
     ref: BlobRef
     manifest: Manifest
     runtime: Runtime
+    aggregator: Aggregator
     blobs: dict[BlobRef, bytes]
 
 
@@ -28,7 +31,7 @@ class PlanCache:
         self._state, self._threads = state, threads
         self._fetched: dict[BlobRef, bytes] = {}
         self._loaded: LoadedPlan | None = None
-        self._models: WeakValueDictionary[bytes, Model] = WeakValueDictionary()
+        self._models: WeakValueDictionary[bytes, PublishedModel] = WeakValueDictionary()
 
     def load(self, ref: BlobRef, fetched: Blob | None) -> LoadedPlan | BlobRef:
         """The plan whose offer is `ref`, or the part of it that has to be fetched next."""
@@ -46,20 +49,24 @@ class PlanCache:
         self._fetched.clear()
         runtime = Runtime(offer.unpack_graph(packed_graph), offer.manifest.model, threads=self._threads)
         self._loaded = LoadedPlan(
-            ref, offer.manifest, runtime, {ref: packed_offer, offer.graph: packed_graph}
+            ref,
+            offer.manifest,
+            runtime,
+            aggregator_for(offer.manifest),
+            {ref: packed_offer, offer.graph: packed_graph},
         )
         return self._loaded
 
-    def shared(self, model: Model) -> Model:
+    def shared(self, model: PublishedModel) -> PublishedModel:
         """One copy of each model, however many devices hold it."""
         return self._models.setdefault(model.digest, model)
 
-    def kept_model(self, plan: LoadedPlan) -> Model | None:
+    def kept_model(self, plan: LoadedPlan) -> PublishedModel | None:
         """The model from before a restart, which may spare most of a download."""
         with contextlib.suppress(PocketfedError):
             found = self._state.model(finished=False) or self._state.model(finished=True)
             if found is not None and len(found[1]) == plan.manifest.model.size:
-                return self.shared(Model.of(found[1]))
+                return self.shared(PublishedModel.of(found[1]))
         return None
 
     def _find(self, ref: BlobRef) -> bytes | None:

@@ -8,9 +8,8 @@ from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
 from pocketfed.core.names import checked_name
 from pocketfed.edge_client.device import Device
-from pocketfed.edge_client.device_state import DeviceState
-from pocketfed.edge_client.keeper import Keeper
 from pocketfed.edge_client.plans import PlanCache
+from pocketfed.edge_client.state import DeviceState, ModelWriter
 from pocketfed.edge_client.worker import LocalWorker
 
 
@@ -25,19 +24,19 @@ def run_device(
     secure_cohort: int | None,
 ) -> None:
     """Until the run is finished."""
-    keeper = Keeper(state)
+    writer = ModelWriter(state)
     worker = LocalWorker(
         device=checked_name(device, "device id"),
         data=data,
         plans=PlanCache(state, threads=threads),
-        keeper=keeper,
+        writer=writer,
         may_train=may_train,
         secure_cohort=secure_cohort,
     )
     try:
         run_machines([(Device(worker, topics=Topics(access.fleet), device=device), access)])
     finally:
-        keeper.flush_or_warn()
+        writer.flush_or_warn()
 
 
 def run_rehearsed_devices(data: Mapping[str, Path], access: Access, state: DeviceState) -> None:

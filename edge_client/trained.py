@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.device_state import DeviceState
+from pocketfed.edge_client.state import DeviceState
 from pocketfed.federated.runs.folder import RECORD, Run
 from pocketfed.runtime.manifest import BlobRef, Manifest
-from pocketfed.runtime.offer import Offer
+from pocketfed.runtime.plan import Offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ def read_trained(folder: Path) -> TrainedModel:
     """A run's best model. Or a device's last finished one, and failing that the one in training."""
     if (folder / RECORD).is_file():
         plan, checkpoint = Run(folder).plan(), Run(folder).checkpoint()
-        number, is_finished = checkpoint.best_round, checkpoint.completes(plan.manifest)
+        number, is_finished = checkpoint.best_round, checkpoint.is_finished(plan.manifest)
         text = f"the model of round {number:,}"
         if checkpoint.progress.best is not None:
             text += f", the best of {checkpoint.rounds_done:,}"

@@ -1,46 +1,61 @@
 """What a device does with its data. Only what `perform` returns ever leaves it."""
 
 import contextlib
+import importlib.util
 import logging
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pocketfed.broker.protocol.messages import Answer, Problem, Task
+from pocketfed.broker.protocol.messages import (
+    Answer,
+    DeviceTask,
+    Problem,
+    encode_score,
+    rounded_loss,
+    secure_terms,
+)
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
-from pocketfed.core.errors import PocketfedError, ResourceError, explained
-from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, Result
-from pocketfed.edge_client.device_state import KeptModel
-from pocketfed.edge_client.keeper import Keeper
+from pocketfed.core.errors import PeerError, PocketfedError, ResourceError, explained, missing_install
+from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, TaskResult
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
-from pocketfed.edge_client.secure import SecureSums
-from pocketfed.federated.compression.downloads import Model
+from pocketfed.edge_client.state import ModelRecord, ModelWriter
+from pocketfed.federated.aggregator import Upload
+from pocketfed.federated.backend import Terms
+from pocketfed.federated.compression.downloads import PublishedModel
 from pocketfed.federated.compression.payload import decode_vector
-from pocketfed.federated.compression.uploads import encode_update
+from pocketfed.federated.metrics import Score
+from pocketfed.federated.secagg.formats import Step
 from pocketfed.inputs.local import Holdings, LocalData
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef
+
+if TYPE_CHECKING:
+    from pocketfed.federated.secagg.client import SecAggClient
 
 log = logging.getLogger("pocketfed")
 
 
 class LocalWorker:
+    """With `secure_cohort`, it follows no plan without secure aggregation, and joins no smaller sum."""
+
     def __init__(
         self,
         *,
         device: str,
         data: Path,
         plans: PlanCache,
-        keeper: Keeper | None = None,
+        writer: ModelWriter | None = None,
         may_train: Callable[[], bool] = lambda: True,
         secure_cohort: int | None = None,
     ) -> None:
         self._device, self._data, self._plans = device, LocalData(data), plans
-        self._keeper, self._may_train, self._sums = keeper, may_train, SecureSums(secure_cohort)
-        self._model: Model | None = None
+        self._writer, self._may_train, self._secure_cohort = writer, may_train, secure_cohort
+        self._secagg: SecAggClient | None = None
+        self._model: PublishedModel | None = None
         self.health = DataHealth()
 
     def may_train(self) -> bool:
@@ -55,7 +70,10 @@ class LocalWorker:
             plan = self._plans.load(offer, fetched)
             if not isinstance(plan, LoadedPlan):
                 return plan
-            self._sums.check(plan.manifest)
+            if self._secure_cohort is not None and not plan.aggregator.is_secure:
+                raise PocketfedError("it has no secure aggregation, which this device requires")
+            if plan.aggregator.is_secure and importlib.util.find_spec("cryptography") is None:
+                raise missing_install("secure aggregation", "privacy")
         self._plan = plan
         with _blamed_on("data", "the data does not fit the plan"):
             self._read_data()
@@ -63,17 +81,15 @@ class LocalWorker:
             self._model = self._plans.kept_model(plan)
         return None
 
-    def perform(self, assignment: Assignment, content: bytes) -> Result | None:
+    def perform(self, assignment: Assignment, content: bytes) -> TaskResult | None:
         task = assignment.task
         with _blamed_on("training", f"cannot {task.kind} in round {task.round}"):
             if task.kind != "train" and task.kind != "evaluate" and task.kind != "finish":
-                return Result.carrying(self._sums.answer(task.kind, content, task.round))
+                return TaskResult.carrying(self._secure_step(task.kind, content, task.round))
             if (model := self._receive(task, content)) is None:
                 return None
-            if task.kind == "finish" or (
-                task.kind == "evaluate" and self._plan.manifest.settings.privacy.is_on
-            ):
-                return Result(Answer())
+            if task.kind == "finish" or (task.kind == "evaluate" and not self._plan.aggregator.shares_scores):
+                return TaskResult(Answer())
             if (data := self._usable_data()) is None:
                 return None
             return (
@@ -85,25 +101,25 @@ class LocalWorker:
     def check_data(self) -> None:
         self._usable_data()
 
-    def _receive(self, task: Task, content: bytes) -> Model | None:
+    def _receive(self, task: DeviceTask, content: bytes) -> PublishedModel | None:
         if task.blob is not None:
             if task.base not in (None, self.holds()):
                 return None
             base = self._model.weights if self._model is not None and task.base else None
             self._model = self._plans.shared(
-                Model.of(decode_vector(content, self._plan.manifest.model, base))
+                PublishedModel.of(decode_vector(content, self._plan.manifest.model, base))
             )
             if self._model.id != task.model and base is None:
-                raise PocketfedError("the model does not match its id")
+                raise PeerError("the model does not match its id")
         if self._model is None or self._model.id != task.model:
             return None
-        if self._keeper is not None:
-            kept = KeptModel(plan=self._plan.ref, round=task.round - (task.kind == "train"))
-            keep = self._keeper.keep_finished if task.kind == "finish" else self._keeper.keep
+        if self._writer is not None:
+            kept = ModelRecord(plan=self._plan.ref, round=task.round - (task.kind == "train"))
+            keep = self._writer.keep_finished if task.kind == "finish" else self._writer.keep
             keep(kept, self._model.weights, self._plan.blobs)
         return self._model
 
-    def _train(self, assignment: Assignment, model: Model, data: Holdings) -> Result:
+    def _train(self, assignment: Assignment, model: PublishedModel, data: Holdings) -> TaskResult:
         manifest, task = self._plan.manifest, assignment.task
         update = local_update(
             self._plan.runtime,
@@ -115,29 +131,43 @@ class LocalWorker:
             round_number=task.round,
             on_progress=assignment.report,
         )
-        if manifest.settings.privacy.is_on and not np.isfinite(update.delta).all():
-            # Under privacy the coordinator sends no rejection, so only the device can say so.
+        if not np.isfinite(
+            update.delta
+        ).all():  # Under privacy no rejection comes, so only the device can say so.
             log.warning(
                 "round %d: the update is not finite (NaN or infinity) and counts as nothing; "
                 "check this device's data and the plan's learning rate",
                 task.round,
             )
-        if manifest.settings.privacy.secure_aggregation:
-            return Result.carrying(self._sums.begin(update, task, self._plan, model))
-        payload = encode_update(
-            update, manifest, cohort=task.cohort or 1, client=self._device, round_number=task.round
-        )
-        blob = Blob.of(payload)
-        if manifest.budget is not None:  # Its count and loss have no use, so they stay here.
-            return Result(Answer(blob=blob.ref), blob)
-        return Result(Answer(blob=blob.ref, examples=update.examples, loss=_finite(update.loss)), blob)
+        terms = Terms(round=task.round, cohort=task.cohort, limit=task.limit, clip=task.clip)
+        upload = self._plan.aggregator.encode(update, terms, self._device)
+        if isinstance(upload, Upload):
+            blob = Blob.of(upload.payload)
+            return TaskResult(
+                Answer(blob=blob.ref, examples=upload.examples, loss=rounded_loss(upload.loss)), blob
+            )
+        from pocketfed.federated.secagg.client import SecAggClient  # It needs `cryptography`.
 
-    def _evaluate(self, weights: Vector, data: Holdings) -> Result:
-        held_back = data.held_back
-        if not held_back:
-            return Result(Answer())
-        score = self._plan.runtime.evaluate(weights, held_back)
-        return Result(Answer(examples=score.count, loss=_finite(score.loss), accuracy=score.accuracy))
+        # The words stay here until they are masked. For now the coordinator gets only keys.
+        agreed = secure_terms(task, self._plan.ref, model)
+        self._secagg = SecAggClient(upload, terms=agreed, least=self._secure_cohort or 0)
+        return TaskResult.carrying(self._secagg.public_keys)
+
+    def _secure_step(self, step: Step, content: bytes, round_number: int) -> bytes:
+        """Returns the reply, or b"" if this device refuses the step."""
+        try:
+            if self._secagg is None:
+                raise PeerError("this device has no sum under way")
+            return self._secagg.answer(step, content)
+        except PeerError as fault:
+            log.warning("round %d: declined to go on with the secure sum: %s", round_number, fault)
+            return b""
+
+    def _evaluate(self, weights: Vector, data: Holdings) -> TaskResult:
+        if not data.held_back:
+            return TaskResult(Answer())
+        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.held_back))
+        return TaskResult.carrying(content, answer) if content else TaskResult(answer)
 
     def _usable_data(self) -> Holdings | None:
         """None while there is too little. A device that is in the fleet stays there, and rests."""
@@ -154,19 +184,17 @@ class LocalWorker:
     def _read_data(self) -> Holdings:
         manifest = self._plan.manifest
         data = self._data.holdings(manifest.schema, manifest.model)
-        is_private = manifest.settings.privacy.is_on  # Then not even these counts leave the device.
-        self.health = DataHealth() if is_private else DataHealth(data.omitted_rows, data.omitted_files)
+        may_tell = self._plan.aggregator.shares_scores  # Otherwise not even these counts leave the device.
+        self.health = DataHealth(data.omitted_rows, data.omitted_files) if may_tell else DataHealth()
         return data
-
-
-def _finite(loss: float) -> float | None:
-    return float(f"{loss:.7g}") if math.isfinite(loss) else None
 
 
 @contextlib.contextmanager
 def _blamed_on(problem: Problem, context: str) -> Iterator[None]:
     try:
-        with explained(context, RuntimeError, ValueError, LookupError):  # From a graph that is amiss.
+        with explained(
+            context, PeerError, RuntimeError, ValueError, LookupError
+        ):  # From a graph that is amiss.
             yield
     except ResourceError:
         raise

@@ -7,44 +7,47 @@ from typing import Literal
 import numpy as np
 
 from pocketfed.core.arrays import Vector
-from pocketfed.core.errors import DivergedError, explained
+from pocketfed.core.errors import explained
 from pocketfed.core.files import from_json, read_npz, to_json, to_npz
 from pocketfed.core.records import Whole, since
-from pocketfed.federated.aggregator import Limits
-from pocketfed.federated.best_round import SERVER, BestRound, ClientScore
-from pocketfed.federated.evaluation import Evaluation
+from pocketfed.federated.aggregator import AggregatorState, Outcome
+from pocketfed.federated.evaluation import SERVER, BestRound, ClientScore, Evaluation
 from pocketfed.federated.round_metrics import RoundCost, RoundMetrics
+from pocketfed.runtime.litert import OptimizerState
 from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.plan import Plan
-from pocketfed.runtime.server_step import OptimizerState
 
 _FORMAT = 2
 _SLOT = "optimizer."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
-    """`population` is how many clients the latest round chose among."""
+class RunState:
+    """A checkpoint's part that is not arrays. `population` is how many clients were last sampled from."""
 
     format: Literal[1, 2] = 1
-    limits: Limits
+    limits: AggregatorState
     population: Whole | None = None
     latest: RoundMetrics | None = None
     best: BestRound | None = since(2, None)
 
 
-def require_finite(weights: Vector, round_number: int) -> None:
-    if not np.isfinite(weights).all():
-        raise DivergedError(round_number, "the weights are no longer finite")
+def is_finished(manifest: Manifest, latest: RoundMetrics | None) -> bool:
+    """Whether a run ends with the round `latest`: at its last round, its target, or the end of its budget."""
+    if latest is None:
+        return False
+    training, budget = manifest.settings.training, manifest.budget
+    last = training.rounds if budget is None else min(training.rounds, budget.rounds)
+    return latest.round >= last or training.is_on_target(latest.test_accuracy)
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """`earlier_weights` are the best round's, where that is not the latest."""
+    """A run after some round. `earlier_weights` are the best round's, where that is not the latest."""
 
     weights: Vector
     optimizer: OptimizerState
-    progress: Progress
+    progress: RunState
     earlier_weights: Vector | None = None
 
     @classmethod
@@ -52,7 +55,9 @@ class Checkpoint:
         manifest = plan.manifest
         optimizer = {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in manifest.optimizer}
         return cls(
-            manifest.model.flatten(plan.initial_weights), optimizer, Progress(limits=Limits(manifest.scale))
+            manifest.model.flatten(plan.initial_weights),
+            optimizer,
+            RunState(limits=AggregatorState(manifest.scale)),
         )
 
     @property
@@ -76,11 +81,9 @@ class Checkpoint:
         self,
         weights: Vector,
         optimizer: OptimizerState,
-        limits: Limits,
+        outcome: Outcome,
         metrics: RoundMetrics,
         evaluation: Evaluation,
-        *,
-        population: int,
     ) -> "Checkpoint":
         """The checkpoint one round later."""
         best, earlier = self.progress.best, None
@@ -88,8 +91,7 @@ class Checkpoint:
             best = BestRound(metrics.round, evaluation.parts) if evaluation.parts else None
         else:
             earlier = self.best_weights
-        known = population if metrics.epsilon is None else None
-        progress = Progress(limits=limits, population=known, latest=metrics, best=best)
+        progress = RunState(limits=outcome.state, population=outcome.population, latest=metrics, best=best)
         return Checkpoint(weights, optimizer, progress, earlier)
 
     def charged(self, cost: RoundCost) -> "Checkpoint":
@@ -102,14 +104,8 @@ class Checkpoint:
         )
         return replace(self, progress=replace(self.progress, latest=latest))
 
-    def completes(self, manifest: Manifest) -> bool:
-        training, budget = manifest.settings.training, manifest.budget
-        if budget is not None and self.rounds_done >= budget.rounds:
-            return True
-        latest, target = self.progress.latest, training.target_accuracy
-        accuracy = None if latest is None else latest.test_accuracy
-        reached = target is not None and accuracy is not None and accuracy >= target
-        return reached or self.rounds_done >= training.rounds
+    def is_finished(self, manifest: Manifest) -> bool:
+        return is_finished(manifest, self.progress.latest)
 
     def to_bytes(self) -> bytes:
         arrays = {"progress": np.frombuffer(to_json(self.progress), np.uint8), "weights": self.weights}
@@ -120,7 +116,7 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         arrays = read_npz(path)
         with explained(f"{path} is not a checkpoint", KeyError):
-            progress = from_json(Progress, arrays.pop("progress").tobytes(), newest_format=_FORMAT)
+            progress = from_json(RunState, arrays.pop("progress").tobytes(), newest_format=_FORMAT)
             weights, earlier = arrays.pop("weights"), arrays.pop("best", None)
         latest = progress.latest
         if progress.best is None and latest is not None and latest.test_loss is not None:

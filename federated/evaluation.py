@@ -1,67 +1,102 @@
-"""Scoring a round's model: on the server's test set, or on the rows that clients hold back."""
+"""A round's scores, and choosing from them the round whose model a run delivers."""
 
-import dataclasses
-import math
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from pocketfed.core.randomness import sample
-from pocketfed.federated.aggregator import Limits
-from pocketfed.federated.aggregators.bounds import most_examples
-from pocketfed.federated.best_round import SERVER, ClientScore
-from pocketfed.runtime.manifest import Manifest
-from pocketfed.runtime.signatures import Score
+import numpy as np
+
+from pocketfed.core.arrays import Array
+from pocketfed.core.records import Count, Share, Whole
+from pocketfed.federated.metrics import Score, total
+
+SERVER = ""  # Stands for the server's test set among client ids, none of which is empty.
 
 
 @dataclass(frozen=True)
+class ClientScore:
+    """A model's mean loss and accuracy over `count` of one client's validation labels."""
+
+    client: str
+    loss: float
+    accuracy: Share | None
+    count: Whole
+
+
+@dataclass(frozen=True, eq=False)
 class Evaluation:
-    """`parts` are what `score` is made of. They came from some of `asked` clients, or from the server."""
+    """The scores of the server's test set, and of those of the `asked` clients that answered.
 
-    score: Score | None = None
-    client_accuracies: tuple[float, ...] = ()
-    parts: tuple[ClientScore, ...] = ()
+    Where clients have no validation rows, a simulation gives `estimated` accuracies for them.
+    """
+
+    on_server: Score | None = None
+    on_clients: Mapping[str, Score] = field(default_factory=dict)
     asked: int = 0
+    estimated: tuple[float, ...] = ()
 
-    @classmethod
-    def of(
-        cls,
-        manifest: Manifest,
-        limits: Limits,
-        on_server: Score | None,
-        on_clients: Mapping[str, Score],
-        *,
-        asked: int,
-    ) -> "Evaluation":
-        """The server's test set gives the score where there is one; the clients give the spread."""
-        most = most_examples(limits.scale) * math.prod(manifest.model.label_shape)
+    def capped(self, most_labels: float) -> "Evaluation":
+        """The same, with no client counting for more than `most_labels`."""
         scores = {  # In order, so that the order of arrival leaves no trace in a sum.
-            client: dataclasses.replace(score, count=min(score.count, most))
-            if manifest.settings.fleet.bounds
-            else score
-            for client, score in sorted(on_clients.items())
-            if score.count
+            client: score.scaled(most_labels / score.count) if score.count > most_labels else score
+            for client, score in sorted(self.on_clients.items())
         }
-        accuracies = tuple(score.accuracy for score in scores.values() if score.accuracy is not None)
-        if on_server is not None:
-            scores, asked = {SERVER: on_server}, 1
-        parts = tuple(ClientScore(client, **vars(score)) for client, score in scores.items())
-        return cls(on_server or (combined(scores.values()) if scores else None), accuracies, parts, asked)
+        return replace(self, on_clients=scores)
+
+    @functools.cached_property
+    def score(self) -> Score | None:
+        """The server's where it has a test set, and otherwise that of all the clients together."""
+        return self.on_server or total(self.on_clients.values())
+
+    @property
+    def parts(self) -> tuple[ClientScore, ...]:
+        """What `score` is made of."""
+        scores = self.on_clients if self.on_server is None else {SERVER: self.on_server}
+        return tuple(ClientScore(client, s.loss, s.accuracy, s.count) for client, s in scores.items())
+
+    @property
+    def client_accuracies(self) -> tuple[float, ...]:
+        return self.estimated or tuple(s.accuracy for s in self.on_clients.values() if s.accuracy is not None)
 
 
-def evaluators(manifest: Manifest, limits: Limits, eligible: Collection[str], round_number: int) -> list[str]:
-    """Who scores this round's model on held-back rows: under privacy nobody, as a score tells on a device."""
-    if not manifest.schema.holds_back or manifest.settings.privacy.is_on:
-        return []
-    settings, trusted = manifest.settings, set(eligible) - set(limits.rejected)
-    return sample(trusted, settings.fleet.evaluators, "evaluators", settings.training.seed, round_number)
+@dataclass(frozen=True)
+class BestRound:
+    """The best round so far, with the scores that a later round has to match."""
+
+    round: Count
+    scores: tuple[ClientScore, ...]
+
+    def is_matched_by(self, scores: Sequence[ClientScore], *, asked: int) -> bool:
+        """Whether a model with these scores, from some of `asked` clients, is at least as good.
+
+        Accuracy decides, and loss where accuracy is tied or absent.
+        """
+        if len(scores) < max(1, min(2, asked, len(self.scores))):  # One answer of several is not a verdict.
+            return False
+        earlier = {score.client: score for score in self.scores}
+        common = [score for score in scores if score.client in earlier]
+        # Clients differ far more from each other than from round to round, so compare each with itself.
+        if 2 * len(common) > min(len(scores), len(earlier)):
+            before = _merits([earlier[score.client] for score in common])
+            gain = _winsorized_mean(_merits(common) - before, common)
+        else:
+            gain = _winsorized_mean(_merits(scores), scores) - _winsorized_mean(
+                _merits(self.scores), self.scores
+            )
+        accuracy, loss = gain
+        return bool(accuracy > 0 if abs(accuracy) > 1e-9 else loss >= 0)
 
 
-def combined(scores: Iterable[Score]) -> Score:
-    """The score of all the examples together."""
-    parts = [score for score in scores if score.count]
-    count = sum(score.count for score in parts)
-    loss = sum(score.loss * score.count for score in parts) / max(count, 1)
-    if not parts or parts[0].accuracy is None:
-        return Score(loss, None, count)
-    correct = sum((score.accuracy or 0.0) * score.count for score in parts)
-    return Score(loss, min(1.0, correct / count), count)
+def _merits(scores: Sequence[ClientScore]) -> Array:
+    """A row for each score, in which higher is better."""
+    return np.array([(score.accuracy or 0.0, -score.loss) for score in scores])
+
+
+def _winsorized_mean(rows: Array, scores: Sequence[ClientScore]) -> Array:
+    """The mean by count, with each column's extremes, and the largest count, brought in to the next."""
+    counts = np.array([score.count for score in scores], np.float64)
+    if len(rows) > 2:
+        ordered = np.sort(rows, axis=0)
+        rows = rows.clip(ordered[1], ordered[-2])
+    mean: Array = np.average(rows, axis=0, weights=counts.clip(max=np.sort(counts)[-2:][0]))
+    return mean

@@ -1,16 +1,12 @@
-"""What is recorded of each round: one line of a run's metrics.jsonl."""
+"""What is recorded of each round: one line of a run's metrics.jsonl, which an `Observer` also gets."""
 
-import dataclasses
-import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from pocketfed.core.errors import DivergedError
-from pocketfed.core.records import Count, NonNegative, Share, Whole
-from pocketfed.federated.aggregator import Attendance
+from pocketfed.core.records import Count, NonNegative, Share, Whole, since
 from pocketfed.federated.evaluation import Evaluation
-from pocketfed.federated.privacy.mechanism import spent
 from pocketfed.runtime.manifest import Manifest
 
 
@@ -32,8 +28,31 @@ class Spread:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CohortMetrics:
+    """What is known of a round's updates."""
+
+    cohort: tuple[str, ...]
+    train_loss: float
+    rejected: int
+    drift: float | None = None
+    attempts: int = 1
+
+
+@dataclass
+class RoundCost:
+    """What a round has taken so far, over all its attempts."""
+
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class RoundMetrics:
-    """A figure that was not measured in this round, or that privacy withholds, is None."""
+    """The record of one round. A figure that was not measured, or that privacy withholds, is None.
+
+    `scores` has the figures of any metrics besides loss and accuracy.
+    """
 
     round: Count
     clients: Whole | None = None
@@ -49,45 +68,35 @@ class RoundMetrics:
     attempts: Count | None = None
     rejected: Whole | None = None
     cohort: tuple[str, ...] | None = None
+    scores: dict[str, float] | None = since(2, None)
+
+    @classmethod
+    def of(cls, number: int, cohort: CohortMetrics | None, evaluation: Evaluation, cost: RoundCost) -> Self:
+        figures = dict(evaluation.score.figures) if evaluation.score else {}
+        return cls(
+            round=number,
+            clients=None if cohort is None else len(cohort.cohort),
+            test_loss=figures.pop("loss", None),
+            test_accuracy=figures.pop("accuracy", None),
+            scores=figures or None,
+            spread=Spread.of(accuracies) if (accuracies := evaluation.client_accuracies) else None,
+            **vars(cost),
+            **(vars(cohort) if cohort else {}),
+        )
 
 
-@dataclass
-class RoundCost:
-    """What the round under way has taken so far, over all its attempts."""
+class Observer:
+    """Follows a run. Override what you need. An exception stops the run, which can then be resumed."""
 
-    started: float
-    attempts: int = 0
-    bytes_up: int = 0
-    bytes_down: int = 0
+    def begin(self, manifest: Manifest, rounds_done: int) -> None:
+        """Rounds are about to start, or to resume after `rounds_done`."""
 
+    def activity(self, text: str) -> None:
+        """What is being done, or waited for."""
 
-def summarise(
-    manifest: Manifest,
-    number: int,
-    attendance: Attendance | None,
-    evaluation: Evaluation,
-    cost: RoundCost,
-    *,
-    now: float,
-) -> RoundMetrics:
-    score = evaluation.score
-    if score is not None and not math.isfinite(score.loss):
-        raise DivergedError(number, "the test loss is no longer finite")
-    public = RoundMetrics(
-        round=number,
-        test_loss=None if score is None else score.loss,
-        test_accuracy=None if score is None else score.accuracy,
-        epsilon=spent(manifest, number),
-    )
-    if manifest.budget is not None or attendance is None:  # Even bytes and seconds give a cohort's size away.
-        return public
-    return dataclasses.replace(
-        public,
-        **vars(attendance),
-        clients=len(attendance.cohort),
-        bytes_up=cost.bytes_up,
-        bytes_down=cost.bytes_down,
-        seconds=round(now - cost.started, 6),
-        spread=Spread.of(evaluation.client_accuracies) if evaluation.client_accuracies else None,
-        attempts=cost.attempts,
-    )
+    def waiting(self, text: str) -> None:
+        """The run cannot go on until more devices are ready."""
+        self.activity(text)
+
+    def round_done(self, metrics: RoundMetrics) -> None:
+        """A round has been recorded."""

@@ -1,4 +1,4 @@
-"""Opening a .tflite file on whichever small runtime is installed."""
+"""Opening a .tflite file on whichever small runtime is installed, and running server.tflite."""
 
 import contextlib
 import importlib
@@ -10,9 +10,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PocketfedError, reporting_shortages
 
 Interpreter = Any
+OptimizerState = dict[str, Vector]
 
 _RUNTIMES = ("ai_edge_litert", "tflite_runtime")
 _STDERR = 2
@@ -74,3 +76,17 @@ def _without_notices() -> Iterator[None]:
             os.dup2(original.fileno(), _STDERR)
             held.seek(0)
             original.writelines(line for line in held if not line.startswith(b"INFO: "))
+
+
+class ServerStep:
+    """The server's update, run from a plan's server.tflite."""
+
+    def __init__(self, graph: bytes) -> None:
+        self._interpreter = load_interpreter(graph)
+        self._step = self._interpreter.get_signature_runner()
+
+    def apply(
+        self, weights: Vector, optimizer: OptimizerState, mean: Vector
+    ) -> tuple[Vector, OptimizerState]:
+        results = self._step(weights=weights, mean=mean, **optimizer)
+        return results["weights"], {name: results[name] for name in optimizer}

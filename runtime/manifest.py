@@ -44,6 +44,11 @@ class Scale:
     update_size: NonNegative
     statistics_size: NonNegative
 
+    @property
+    def most_examples(self) -> int:
+        """The most that one client counts for."""
+        return int(max(30 * self.typical_client, 4 * self.largest_client))
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -75,3 +80,8 @@ class Manifest:
     model_graph: BlobRef
     server_graph: BlobRef
     budget: Budget | None = None
+
+    @property
+    def uses_dp(self) -> bool:
+        """Whether the plan trains under differential privacy."""
+        return self.budget is not None

@@ -1,13 +1,17 @@
-"""A plan, in memory and as a folder."""
+"""A plan: in memory, as a folder, and as the offer that devices fetch."""
 
 import dataclasses
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import (
+    MAX_JSON_BYTES,
     fingerprint,
+    from_json,
     new_folder,
     read_json,
     read_npz,
@@ -16,9 +20,9 @@ from pocketfed.core.files import (
     write_atomically,
 )
 from pocketfed.core.records import with_values
-from pocketfed.federated.privacy.accounting import expected_cohort
 from pocketfed.runtime.manifest import PLAN_FORMAT, BlobRef, Manifest
 
+MAX_GRAPH_BYTES = 2**30
 _MANIFEST, _MODEL, _SERVER = "manifest.json", "model.tflite", "server.tflite"
 _INITIAL, _KERAS = "initial.npz", "keras.zip"
 
@@ -37,7 +41,7 @@ class Plan:
         settings = with_values(self.manifest.settings, {k: v for k, v in chosen.items() if v is not None})
         budget = self.manifest.budget
         if budget is not None and min_devices is not None:  # The noise does not depend on the denominator.
-            budget = dataclasses.replace(budget, expected_cohort=expected_cohort(settings))
+            budget = dataclasses.replace(budget, expected_cohort=settings.expected_cohort)
         return dataclasses.replace(
             self, manifest=dataclasses.replace(self.manifest, settings=settings, budget=budget)
         )
@@ -89,3 +93,33 @@ def read_plan(folder: Path) -> Plan:
 def _read(path: Path) -> bytes:
     with explained(path):
         return path.read_bytes()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """A plan as devices fetch and keep it: a compressed blob that names the compressed graph."""
+
+    format: Literal[1, 2] = 1
+    manifest: Manifest
+    graph: BlobRef
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Offer":
+        return from_json(cls, _inflate(packed, MAX_JSON_BYTES), newest_format=PLAN_FORMAT)
+
+    def unpack_graph(self, packed: bytes) -> bytes:
+        graph = _inflate(packed, min(self.manifest.model_graph.size, MAX_GRAPH_BYTES))
+        if BlobRef.of(graph) != self.manifest.model_graph:
+            raise PocketfedError("its graph does not match its manifest")
+        return graph
+
+
+def pack(manifest: Manifest, graph: bytes) -> tuple[bytes, bytes]:
+    """The offer and the graph."""
+    packed = zlib.compress(graph)
+    return zlib.compress(to_json(Offer(manifest=manifest, graph=BlobRef.of(packed)))), packed
+
+
+def _inflate(packed: bytes, limit: int) -> bytes:
+    with explained("it is corrupt", zlib.error):
+        return zlib.decompressobj().decompress(packed, limit + 1)

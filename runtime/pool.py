@@ -3,20 +3,17 @@
 import os
 import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from pocketfed.core.arrays import Examples, Vector
-from pocketfed.federated.evaluation import combined
 from pocketfed.runtime.model_spec import ModelSpec
-from pocketfed.runtime.signatures import Runtime, Score
+from pocketfed.runtime.signatures import Runtime
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16
-_SCORING_BLOCK = 100  # Rows. The `evaluate` signature takes a divisor of it, so none is wasted.
 
 
 def usable_cores() -> int:
@@ -61,21 +58,3 @@ class RuntimePool:
         """Long work calls this as it goes, so that Ctrl-C does not wait for it."""
         if self._is_closing:
             raise CancelledError
-
-    def evaluate(self, weights: Vector, examples: Examples) -> Score:
-        return self.evaluate_each(weights, [examples])[0]
-
-    def evaluate_each(self, weights: Vector, sets: Sequence[Examples]) -> list[Score]:
-        # About ten pieces however many cores there are, so that a score does not depend on the machine.
-        rows = _SCORING_BLOCK * min(10, 1 + (sum(map(len, sets)) - 1) // (10 * _SCORING_BLOCK))
-        pieces = [
-            (at, examples.take(slice(start, start + rows)))
-            for at, examples in enumerate(sets)
-            for start in range(0, len(examples), rows)
-        ]
-        scores: list[list[Score]] = [[] for _ in sets]
-        for at, score in self.map(
-            lambda runtime, piece: (piece[0], runtime.evaluate(weights, piece[1])), pieces
-        ):
-            scores[at].append(score)
-        return [combined(parts) for parts in scores]

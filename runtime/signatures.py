@@ -23,24 +23,6 @@ class Trained:
     loss: float
 
 
-@dataclass(frozen=True)
-class Score:
-    """Means over `count` labels: one an example, unless examples have several. Padding is not counted."""
-
-    loss: float
-    accuracy: float | None
-    count: int
-
-    @classmethod
-    def of(cls, spec: ModelSpec, y: Array, *, loss: Array, correct: Array) -> "Score":
-        """The score from each example's summed loss and number of correct labels."""
-        count = int(spec.labels_per_example(y).sum())
-        if count == 0:
-            raise PocketfedError("there are no labels to score the model on")
-        accuracy = None if spec.task == "regression" else float(correct.sum(dtype=np.float64)) / count
-        return cls(float(loss.sum(dtype=np.float64)) / count, accuracy, count)
-
-
 class Runtime:
     """A compiled model. It keeps nothing between calls, so clients can share it, one thread at a time."""
 
@@ -88,10 +70,9 @@ class Runtime:
             raise PocketfedError("there are no examples to train on")
         return Trained(train.weights(), loss_sum / seen)
 
-    def evaluate(self, weights: Vector, examples: Examples) -> Score:
-        y = self._labels(examples)
-        scores = self._run_in_blocks("evaluate", weights, x=self._inputs(examples.x), y=y)
-        return Score.of(self.spec, y, loss=scores["loss"], correct=scores["correct"])
+    def evaluate(self, weights: Vector, examples: Examples) -> dict[str, Array]:
+        """Each example's summed `loss`, and its number of `correct` labels."""
+        return self._run_in_blocks("evaluate", weights, x=self._inputs(examples.x), y=self._labels(examples))
 
     def infer(self, weights: Vector, x: Array) -> Array:
         """Probabilities, or values for regression."""

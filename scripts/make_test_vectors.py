@@ -12,17 +12,26 @@ from unittest import mock
 import numpy as np
 
 from pocketfed.broker.protocol import messages
-from pocketfed.broker.protocol.messages import Answer, Beacon, Orders, Probe, Receipt, Status, Task, Want
+from pocketfed.broker.protocol.messages import (
+    Answer,
+    Beacon,
+    DeviceTask,
+    Orders,
+    Probe,
+    Receipt,
+    Status,
+    Want,
+)
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.randomness import draws, local_epochs, stream_key
 from pocketfed.core.records import plain
-from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.compression.downloads import PublishedModel
 from pocketfed.federated.compression.payload import decode_vector, encode_exact, encode_rounded
-from pocketfed.federated.secagg.client import Member
+from pocketfed.federated.secagg.client import SecAggClient
 from pocketfed.federated.secagg.fixed_point import FixedPoint
 from pocketfed.federated.secagg.formats import STEPS
-from pocketfed.federated.secagg.server import Collector
+from pocketfed.federated.secagg.server import SecAggServer
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.model_spec import ModelSpec, TensorSpec
 
@@ -38,7 +47,7 @@ BLOB = Blob.of(b"pocketfed")
 
 
 def message_vectors() -> list[dict]:
-    task = Task(token=TASK, kind="train", round=3, model="ab" * 8, blob=BLOB.ref)
+    task = DeviceTask(token=TASK, kind="train", round=3, model="ab" * 8, blob=BLOB.ref)
     state = {"session": SESSION, "serial": 9, "coordinator": COORDINATOR, "heard": 41}
     orders = {"coordinator": COORDINATOR, "serial": 42, "session": SESSION, "heard": 9, "heartbeat": 10.0}
     examples = [
@@ -75,7 +84,7 @@ def payload_vectors() -> list[dict]:
         values = decode_vector(payload, SPEC, base)
         vectors.append(
             {"name": name, "tensor_sizes": SIZES, "base": None if base is None else base.tolist()}
-            | {"hex": payload.hex(), "values": values.tolist(), "model_id": Model.of(values).id}
+            | {"hex": payload.hex(), "values": values.tolist(), "model_id": PublishedModel.of(values).id}
         )
     return vectors
 
@@ -95,8 +104,8 @@ def stream_vectors() -> dict:
 
 def secure_sum_vectors() -> dict:
     """Three members, of which the last drops out before `mask`."""
-    model, coding = Model.of(np.float32([1, 2])), FixedPoint(limit=8.0, cohort=3)
-    task = Task(token=TASK, kind="train", round=3, cohort=coding.cohort, limit=coding.limit)
+    model, coding = PublishedModel.of(np.float32([1, 2])), FixedPoint(limit=8.0, cohort=3)
+    task = DeviceTask(token=TASK, kind="train", round=3, cohort=coding.cohort, limit=coding.limit)
     terms, counter, members, record = messages.secure_terms(task, BLOB.ref, model), itertools.count(), {}, {}
 
     def drawing(name: str):
@@ -113,11 +122,11 @@ def secure_sum_vectors() -> dict:
         record[name] = {"update": update.delta.tolist(), "examples": update.examples, "loss": update.loss}
         record[name] |= {"words": words.tolist(), "random": []}
         with drawing(name):
-            members[name] = Member(words, terms=terms, least=0)
-        record[name]["train"] = {"answer": base64.b64encode(members[name].greeting).decode()}
-    greetings = {name: member.greeting for name, member in members.items()}
+            members[name] = SecAggClient(words, terms=terms, least=0)
+        record[name]["train"] = {"answer": base64.b64encode(members[name].public_keys).decode()}
+    greetings = {name: member.public_keys for name, member in members.items()}
     with mock.patch("secrets.randbelow", lambda bound: 2**200 + 9):
-        collector = Collector(greetings, terms=terms, threshold=2, size=len(words))
+        collector = SecAggServer(greetings, terms=terms, threshold=2, size=len(words))
     for step in STEPS:
         for name, question in collector.questions(step).items():
             if name != "c" or step == "share":

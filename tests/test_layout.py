@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["models", "broker", "edge_client", "tff_pipeline", "app"]
-HEAVY = (
-    "tensorflow",
-    "keras",
-    "pocketfed.tff_pipeline",
-    "pocketfed.models.training",
-    "pocketfed.models.compiler",
-)
+LAYERS = ["core", "runtime", "inputs", "federated", "broker", "edge_client", "models", "tff_pipeline", "app"]
+HEAVY = ("tensorflow", "keras", "pocketfed.tff_pipeline", "pocketfed.models")
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 
 
@@ -45,6 +40,30 @@ def test_imports_point_only_down():
             if path.parts[0] != "app" and not module_name(path).startswith(HEAVY):
                 assert not name.startswith(HEAVY), f"{path} imports {name}"
             assert name.split(".")[0] != "pickle", path
+
+
+def test_no_sub_packages_import_each_other():
+    packages, imported = {module_name(path.with_name("__init__.py")) for path in SOURCES}, {}
+    for path in SOURCES:
+        if path != Path("app/__init__.py"):  # It names the API, and imports none of it.
+            own = module_name(path.with_name("__init__.py"))
+            for name in imports(path):
+                found = max(
+                    (each for each in packages if f"{name}.".startswith(f"{each}.")), key=len, default=own
+                )
+                imported.setdefault(own, set()).update({found} - {own})
+    assert "pocketfed.core" in imported["pocketfed.runtime"]
+    graphlib.TopologicalSorter(imported).prepare()
+
+
+def test_a_type_name_has_one_meaning():
+    names = [
+        node.name
+        for path in SOURCES
+        for node in ast.parse((ROOT / path).read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    assert {name for name in names if names.count(name) > 1} == set()
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,10 @@
 
 import dataclasses
 import statistics
-from pathlib import PurePath
 
 import numpy as np
 
 from pocketfed.core.files import fingerprint
-from pocketfed.core.settings import Settings
 from pocketfed.federated.aggregators.bounds import measure
 from pocketfed.federated.privacy.accounting import calibrate
 from pocketfed.models.compiler.check import check_model
@@ -17,7 +15,7 @@ from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef, Manifest, Origin, Scale
 from pocketfed.runtime.plan import Plan
 from pocketfed.runtime.signatures import Runtime
-from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
+from pocketfed.tff_pipeline.server import compile_server, optimizer_slots
 from pocketfed.tff_pipeline.setup import Setup
 
 _PROBE_STEPS = 32
@@ -39,7 +37,7 @@ def make_plan(setup: Setup) -> Plan:
         saved_keras = learner.save_keras()
     code = learner.project.digest() if learner.project else None
     manifest = Manifest(
-        settings=_without_folders(setup.settings),
+        settings=setup.settings.without_folders(),
         model=learner.spec,
         schema=federation.schema,
         scale=_probe_scale(setup, Runtime(model_graph, learner.spec), largest),
@@ -67,17 +65,3 @@ def _probe_scale(setup: Setup, runtime: Runtime, client: str) -> Scale:
     # A probe that diverges teaches nothing, and zero leaves the bound to the first round.
     sizes = np.nan_to_num([found.update_size, found.statistics_size], posinf=0.0).tolist()
     return Scale(float(statistics.median(federation.sizes.values())), float(federation.sizes[client]), *sizes)
-
-
-def _without_folders(settings: Settings) -> Settings:
-    """Devices read the manifest, and need not learn how the workstation's disk is laid out."""
-
-    def name(path: str | None) -> str | None:
-        return path and PurePath(path).name
-
-    model, data = settings.model, settings.data
-    return dataclasses.replace(
-        settings,
-        model=dataclasses.replace(model, file=name(model.file)),
-        data=dataclasses.replace(data, dir=None, path=name(data.path), test_path=name(data.test_path)),
-    )

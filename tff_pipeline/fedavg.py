@@ -8,9 +8,12 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from pocketfed.core.settings import Settings
+from pocketfed.core.settings import ServerSettings, Settings
 from pocketfed.models.training.learner import Learner
-from pocketfed.tff_pipeline.optimizers import server_optimizer
+
+_ADAPTIVE_RATE = 0.01
+# The second moment's decay and the degree of adaptivity of Reddi et al., "Adaptive Federated Optimization".
+_BETA_2, _EPSILON = 0.99, 1e-3
 
 
 class ServerState(NamedTuple):
@@ -48,51 +51,12 @@ class FedAvg:
         return tf.concat([trainable, statistics + change], axis=0), optimizer
 
     @functools.cached_property
-    def _update(self) -> tff.Computation:
+    def server_update(self) -> tff.Computation:
         @tff.tensorflow.computation(self.state_type, self._vector)
         def update(state: ServerState, mean: tf.Tensor) -> ServerState:
             return ServerState(*self.step(state.weights, state.optimizer, mean), state.rounds_done + 1)
 
         return update
-
-    @functools.cached_property
-    def server_round(self) -> tff.Computation:
-        """The second half of a round: the example-weighted mean of the reports, then the server's update."""
-
-        @tff.federated_computation(
-            tff.FederatedType(self.state_type, tff.SERVER),
-            tff.FederatedType(ClientReport(self._vector, np.float32, np.float32), tff.CLIENTS),
-        )
-        def server_round(state: Any, reports: Any) -> Any:
-            mean = tff.federated_mean(
-                tff.federated_zip(OrderedDict(delta=reports.delta, loss=reports.loss)), reports.examples
-            )
-            return tff.federated_map(self._update, (state, mean.delta)), mean
-
-        return server_round
-
-    def private_round(self, denominator: float) -> tff.Computation:
-        """The same under differential privacy: clipped contributions and noise, over a fixed denominator.
-
-        The noise comes in beside the state, because TensorFlow's randomness is not secret. The last value of
-        a contribution is its vote on the clipping bound.
-        """
-        contribution = tff.TensorType(np.float32, [self.spec.size + 1])
-
-        @tff.tensorflow.computation(self.state_type, contribution, contribution)
-        def release(state: ServerState, noise: tf.Tensor, total: tf.Tensor) -> Any:
-            mean = (total + noise) / denominator
-            return (self._update(state, mean[:-1]), noise), mean
-
-        @tff.federated_computation(
-            tff.FederatedType((self.state_type, contribution), tff.SERVER),
-            tff.FederatedType(contribution, tff.CLIENTS),
-        )
-        def private_round(server: Any, contributions: Any) -> Any:
-            released = tff.federated_map(release, (server[0], server[1], tff.federated_sum(contributions)))
-            return released[0], released[1]
-
-        return private_round
 
     @functools.cached_property
     def next(self) -> tff.Computation:
@@ -128,13 +92,38 @@ class FedAvg:
                 tff.federated_broadcast(state.weights),
                 tff.federated_broadcast(state.rounds_done),
             )
-            state, mean = self.server_round(
-                state, tff.federated_map(client_work, (weights, rounds_done, data))
+            reports = tff.federated_map(client_work, (weights, rounds_done, data))
+            state = tff.federated_map(
+                self.server_update, (state, tff.federated_mean(reports.delta, reports.examples))
             )
-            metrics = tff.federated_zip(OrderedDict(train_loss=mean.loss))
+            metrics = tff.federated_zip(
+                OrderedDict(train_loss=tff.federated_mean(reports.loss, reports.examples))
+            )
             return tff.learning.templates.LearningProcessOutput(state, metrics)
 
         return next_round
+
+
+def weighted_mean(size: int) -> tff.Computation:
+    """The mean of `next` alone, for clients that train outside TensorFlow. It has no state."""
+
+    @tff.federated_computation(
+        tff.FederatedType((), tff.SERVER),
+        tff.FederatedType((tff.TensorType(np.float32, [size]), np.float32), tff.CLIENTS),
+    )
+    def mean(state: Any, reports: Any) -> Any:
+        return state, tff.federated_mean(reports[0], reports[1])
+
+    return mean
+
+
+def server_optimizer(server: ServerSettings) -> tff.learning.optimizers.Optimizer:
+    optimizers = tff.learning.optimizers
+    if server.optimizer in ("sgd", "momentum"):
+        momentum = server.momentum if server.optimizer == "momentum" else None
+        return optimizers.build_sgdm(server.learning_rate or 1.0, momentum or None)
+    build = optimizers.build_adam if server.optimizer == "adam" else optimizers.build_yogi
+    return build(server.learning_rate or _ADAPTIVE_RATE, server.momentum, _BETA_2, _EPSILON)
 
 
 def _array(value: Any) -> Any:

@@ -88,12 +88,17 @@ def local_round(computation: tff.Computation) -> tff.Computation:
     return _InProcess(computation, run)
 
 
+def flat_function(computation: tff.Computation) -> Callable[[Sequence[Any]], list[tf.Tensor]]:
+    """A TensorFlow computation as a function from a flat list of values to a flat list of tensors."""
+    graph = _Graph(computation)
+    function = _fused(lambda tensors: graph(*tensors), graph.inputs)
+    return lambda values: list(function(_tensors(values, graph.inputs)))
+
+
 def local_function(computation: tff.Computation, graph: tff.Computation | None = None) -> tff.Computation:
     """`graph` is the TensorFlow computation behind `computation`, where that only gives it a placement."""
-    function, parameter = _Graph(graph or computation), computation.type_signature.parameter
-    return _InProcess(
-        computation, lambda argument: function(*_tensors(flatten(argument, parameter), function.inputs))
-    )
+    function, parameter = flat_function(graph or computation), computation.type_signature.parameter
+    return _InProcess(computation, lambda argument: function(flatten(argument, parameter)))
 
 
 def flatten(value: Any, kind: tff.Type | None) -> list[Any]:

@@ -1,175 +1,270 @@
-"""Simulating an experiment: clients train on LiteRT, and TFF averages their updates and steps the server."""
+"""The round loop's simulated backend: clients train on LiteRT, and TFF averages and steps the server."""
 
+import contextlib
 import dataclasses
+import functools
 import time
-from typing import Any
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from pocketfed.core.arrays import Array, Vector
+from pocketfed.broker.protocol import traffic
+from pocketfed.broker.protocol.messages import new_token
+from pocketfed.core.arrays import Vector
 from pocketfed.core.randomness import uniforms
-from pocketfed.federated.aggregator import Attendance, Limits
-from pocketfed.federated.aggregators.bounds import Witnesses
-from pocketfed.federated.aggregators.mean import EmptySums, Persistence, Tally
-from pocketfed.federated.checkpoint import Checkpoint, require_finite
-from pocketfed.federated.evaluation import Evaluation, evaluators
-from pocketfed.federated.privacy.mechanism import Mechanism, announce
-from pocketfed.federated.round_metrics import RoundCost, summarise
-from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.aggregator import Aggregator, Upload
+from pocketfed.federated.aggregators import aggregator_for
+from pocketfed.federated.backend import (
+    Acceptor,
+    Accumulator,
+    Backend,
+    Script,
+    SecureSum,
+    Terms,
+    Work,
+    require_threshold,
+)
+from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.federated.compression.downloads import Downlink
+from pocketfed.federated.compression.payload import decode_vector, exact_size
+from pocketfed.federated.evaluation import Evaluation
+from pocketfed.federated.metrics import Score, score_each, total
+from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.round_metrics import Observer, RoundCost
+from pocketfed.federated.rounds import run_rounds
 from pocketfed.federated.runs.writer import RunWriter
-from pocketfed.federated.sampling import Quota, choose
+from pocketfed.federated.sampling import Quota
+from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.inputs.federation import Federation
+from pocketfed.runtime.litert import OptimizerState
+from pocketfed.runtime.local_update import LocalUpdate, local_update
+from pocketfed.runtime.manifest import Manifest
+from pocketfed.runtime.plan import pack
 from pocketfed.runtime.pool import RuntimePool
-from pocketfed.runtime.server_step import OptimizerState
-from pocketfed.tff_pipeline.clients import Clients
-from pocketfed.tff_pipeline.in_process import Round
-from pocketfed.tff_pipeline.scoring import Scorer
+from pocketfed.runtime.signatures import Runtime
+from pocketfed.tff_pipeline.server import TffServer
 from pocketfed.tff_pipeline.setup import Setup
 
 _SAVE_SECONDS = 5.0  # A simulated round can be computed again, so not every one is forced to disk.
 
 
 def simulate(setup: Setup, run: RunWriter, observer: Observer, *, threads: int | None = None) -> None:
-    manifest = run.plan.manifest
+    """Runs the rest of `run` in this process."""
+    manifest, aggregator = run.plan.manifest, aggregator_for(run.plan.manifest)
     announce(manifest)
     observer.begin(manifest, run.checkpoint.rounds_done)
-    # A private round cannot be computed again: its noise is secret, and its budget spent.
-    record = run.advance if manifest.budget is None else run.commit
     with RuntimePool(run.plan.model_graph, manifest.model, threads=threads) as pool:
-        simulator = _Simulator(setup, run, pool)
-        save_at = time.monotonic() + _SAVE_SECONDS
+        backend = SimulatedBackend(setup, run, aggregator, pool, observer)
+        script, result = run_rounds(manifest, run.checkpoint, backend, aggregator), None
         try:
-            while not run.checkpoint.completes(manifest):
-                record(simulator.round(run.checkpoint))
-                if time.monotonic() >= save_at:
-                    run.save()
-                    save_at = time.monotonic() + _SAVE_SECONDS
-                observer.round_done(run.checkpoint.latest())
+            with contextlib.suppress(StopIteration):
+                while True:  # Nothing here waits, so all that the loop yields is work.
+                    result = script.send(result).run()
         finally:
             run.save()
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Stepped:
-    weights: Vector
-    optimizer: OptimizerState
-    limits: Limits
-    attendance: Attendance | None = None
+class SimulatedBackend(Backend):
+    """Counts the bytes that the protocol would send, and drops `fleet.simulated_dropout` of a cohort."""
 
+    is_local = is_simulated = True
 
-class _Simulator:
-    def __init__(self, setup: Setup, run: RunWriter, pool: RuntimePool) -> None:
-        self._manifest, fedavg = run.plan.manifest, setup.fedavg
-        self._settings, self._names, budget = (
-            self._manifest.settings,
-            setup.federation.sizes,
-            self._manifest.budget,
+    def __init__(
+        self, setup: Setup, run: RunWriter, aggregator: Aggregator, pool: RuntimePool, observer: Observer
+    ) -> None:
+        self._federation, self._server = setup.federation, TffServer(setup.fedavg)
+        self._run, self._aggregator, self._pool, self._observer = run, aggregator, pool, observer
+        self._manifest = manifest = run.plan.manifest
+        self._is_compressed = manifest.settings.compression.level != "none"
+        self._downloads = _Downloads(manifest, pool)
+        self._test = _TestSet(setup.federation, manifest)
+        self._cost, self._attempt = RoundCost(), 0
+        self._round_started = self._saved_at = time.monotonic()
+
+    @property
+    def clients(self) -> Collection[str]:
+        return self._federation.sizes
+
+    def start(self, checkpoint: Checkpoint) -> Script[None]:
+        if checkpoint.rounds_done == 0:
+            offer, graph = yield Work(lambda: pack(self._manifest, self._run.plan.model_graph))
+            self._charge([traffic.joining(len(offer), len(graph))] * len(self.clients))
+
+    def publish(self, weights: Vector) -> Script[Vector]:
+        yield Work(lambda: self._downloads.publish(weights))
+        return self._downloads.model
+
+    def train(
+        self, terms: Terms, cohort: list[str], quota: Quota, accept: Acceptor
+    ) -> Script[dict[str, str]]:
+        uploads, rejected = yield Work(lambda: self._train(terms, cohort, quota, accept))
+        downloads = self._downloads.fetch(cohort)
+        self._charge(traffic.training(download=downloads[c], upload=uploads.get(c, 0)) for c in cohort)
+        return dict(rejected)
+
+    def train_securely(self, terms: Terms, cohort: list[str], quota: Quota, size: int) -> Script[SecureSum]:
+        """Leaves out the masks, which cancel, and the rounding to fixed point."""
+        total, accumulator = SecureSum(np.zeros(size)), self.accumulator(size)
+
+        def accept(client: str, update: LocalUpdate) -> None:
+            update, is_clipped = self._aggregator.summand(update, terms)
+            if update.examples:
+                accumulator.add(update.delta, update.examples)
+            total.examples += update.examples
+            total.loss += update.examples * update.loss
+            total.clipped += is_clipped
+            total.diverged += not update.examples
+
+        members, _ = yield Work(lambda: self._train(terms, cohort, quota, accept))
+        self._charge(
+            traffic.secure_training(download=download, members=len(members), words=FixedPoint.words_for(size))
+            if client in members
+            else traffic.training(download=download, upload=0)
+            for client, download in self._downloads.fetch(cohort).items()
         )
-        self._tff = Round(
-            fedavg.server_round if budget is None else fedavg.private_round(budget.expected_cohort)
-        )
-        self._slots = fedavg.initial_optimizer
-        self._clients = Clients(setup.federation, run.plan, pool)
-        self._scorer = Scorer(setup.federation, self._manifest, pool)
-        self._empty_sums = EmptySums()
+        require_threshold(len(members), quota.quorum, "trained")
+        values = accumulator.mean() * total.examples if total.examples else total.values
+        return dataclasses.replace(total, values=values, clients=sorted(members))
 
-    def round(self, before: Checkpoint) -> Checkpoint:
-        number, cost = before.rounds_done + 1, RoundCost(time.monotonic())
-        if number == 1:
-            self._clients.join(cost)
-        self._clients.publish(before.weights)
-        stepped = self._plain(before, cost) if self._manifest.budget is None else self._private(before, cost)
-        require_finite(stepped.weights, number)
-        evaluation = self._evaluate(stepped.weights, stepped.limits, number, cost)
-        metrics = summarise(
-            self._manifest, number, stepped.attendance, evaluation, cost, now=time.monotonic()
-        )
-        after = before.after(
-            stepped.weights,
-            stepped.optimizer,
-            stepped.limits,
-            metrics,
-            evaluation,
-            population=len(self._names),
-        )
-        if not after.completes(self._manifest):
-            return after
-        self._clients.dismiss(farewell := RoundCost(0.0), after.best_weights)
-        return after.charged(farewell)
+    def accumulator(self, size: int) -> Accumulator:
+        return self._server.accumulator(size)
 
-    def _plain(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
-        number, limits = before.rounds_done + 1, before.progress.limits
-        persistence = Persistence(is_local=True, fleet=len(self._names))
-        witnesses = Witnesses(len(self._names))
-        while True:
-            cohort, waiting, quota = self._draw(number, cost)
-            tally, uploads = Tally(self._manifest, quota, limits.scale), dict.fromkeys(cohort, 0)
-            aggregation = self._tff.begin(self._state(before))
-            while waiting and not tally.is_full:
-                room = quota.goal - len(tally.accepted)
-                reporting, waiting = waiting[:room], waiting[room:]
-                for client, update, uploads[client] in self._clients.train(
-                    reporting, number=number, cohort=quota.goal
-                ):
-                    delta = tally.admit(client, update.delta, examples=update.examples, loss=update.loss)
-                    if delta is not None:
-                        aggregation.add(delta, update.loss, tally.weights[client])
-            self._clients.charge_training(cost, uploads)
-            limits, shortfall = tally.close(limits, witnesses)
-            if shortfall is None:
-                weights, *slots, _, mean, loss = map(np.asarray, aggregation.finish())
-                return _Stepped(weights, self._optimizer(slots), limits, tally.attendance(mean, float(loss)))
-            persistence.note_failure(number, shortfall, at_fault=tally.at_fault)
+    def step(self, checkpoint: Checkpoint, update: Vector) -> tuple[Vector, OptimizerState]:
+        return self._server.step(checkpoint.weights, checkpoint.optimizer, update)
 
-    def _private(self, before: Checkpoint, cost: RoundCost) -> _Stepped:
-        number, limits = before.rounds_done + 1, before.progress.limits
-        _, present, quota = self._draw(number, cost)
-        if len(present) < quota.quorum:  # A secure sum that fails.
-            return _Stepped(before.weights, before.optimizer, limits)
-        mechanism = Mechanism(self._manifest, limits.clip)
-        aggregation = self._tff.begin([*self._state(before), mechanism.noise().astype(np.float32)])
-        is_zero = True
-        for _, update, _ in self._clients.train(present, number=number, cohort=quota.goal):
-            aggregation.add(contribution := mechanism.contribution(update.delta))
-            is_zero = is_zero and not contribution.any()
-        self._empty_sums.note(number, present, is_zero=is_zero, population=len(self._names))
-        weights, *slots, _, _, noisy_mean = map(np.asarray, aggregation.finish())
-        return _Stepped(
-            weights,
-            self._optimizer(slots),
-            limits.after_release(mechanism, noisy_mean, before.weights, number),
-        )
+    def evaluate(self, weights: Vector, clients: list[str], number: int) -> Script[Evaluation]:
+        """The server evaluates its exact `weights`, and `clients` the model as it reaches them."""
 
-    def _draw(self, number: int, cost: RoundCost) -> tuple[list[str], list[str], Quota]:
-        """The cohort of a new attempt, those of it who do not drop out, and its quota."""
-        settings, attempt = self._settings, cost.attempts
-        cost.attempts += 1
-        cohort, quota = choose(settings, self._names, round_number=number, attempt=attempt)
-        luck = uniforms(len(cohort), "presence", settings.training.seed, number, attempt)
-        present = [
-            client
-            for client, draw in zip(cohort, luck, strict=True)
-            if draw >= settings.fleet.simulated_dropout
+        def score(runtime: Runtime, client: str) -> Score | None:
+            rows = self._federation.held_back(client, self._manifest.model)
+            return Score.of(runtime, self._downloads.model, rows) if rows else None
+
+        if clients:
+            yield from self.publish(weights)
+            self._charge(traffic.scoring(download=size) for size in self._downloads.fetch(clients).values())
+        scores = {c: found for c, found in zip(clients, self._pool.map(score, clients), strict=True) if found}
+        on_server, estimated = self._test.evaluate(self._pool, weights)
+        return Evaluation(on_server, scores, len(clients), estimated)
+
+    def take_cost(self) -> RoundCost:
+        cost, self._cost, self._attempt = self._cost, RoundCost(), 0
+        return dataclasses.replace(cost, seconds=round(time.monotonic() - self._round_started, 6))
+
+    def commit(self, checkpoint: Checkpoint) -> Script[Checkpoint]:
+        """The last round also pays for the release, since an observer may stop the loop before that."""
+        if checkpoint.is_finished(self._manifest):
+            yield Work(lambda: self._downloads.publish(checkpoint.best_weights, final=True))
+            self._charge(
+                traffic.finishing(download=size) for size in self._downloads.fetch(self.clients).values()
+            )
+            checkpoint = checkpoint.charged(self._cost)
+        (self._run.commit if self._aggregator.is_secret else self._run.advance)(checkpoint)
+        if time.monotonic() >= self._saved_at + _SAVE_SECONDS:
+            self._run.save()
+            self._saved_at = time.monotonic()
+        self._observer.round_done(checkpoint.latest())
+        self._round_started = time.monotonic()
+        return checkpoint
+
+    def _train(
+        self, terms: Terms, cohort: list[str], quota: Quota, accept: Acceptor
+    ) -> tuple[dict[str, int], dict[str, str]]:
+        """The size of each upload, and the reason for each rejection."""
+        settings, sizes = self._manifest.settings, self._federation.sizes
+        draws = uniforms(len(cohort), "presence", settings.training.seed, terms.round, self._attempt)
+        waiting = [
+            c for c, draw in zip(cohort, draws, strict=True) if draw >= settings.fleet.simulated_dropout
         ]
-        return cohort, present, quota
+        uploads, rejected = dict[str, int](), dict[str, str]()
+        self._attempt += 1
+        while waiting and (room := quota.goal - len(uploads) + len(rejected)):
+            # The largest go first, so that no core is left working alone at the end.
+            reporting, waiting = sorted(waiting[:room], key=sizes.__getitem__, reverse=True), waiting[room:]
+            results = self._pool.map(functools.partial(self._train_client, terms), reporting)
+            for client, (update, uploads[client]) in zip(reporting, results, strict=True):
+                if reason := accept(client, update):
+                    rejected[client] = reason
+        return uploads, rejected
 
-    def _evaluate(self, weights: Vector, limits: Limits, number: int, cost: RoundCost) -> Evaluation:
-        if not self._settings.training.evaluates(number):
-            return Evaluation()
-        as_received = weights
-        if chosen := evaluators(self._manifest, limits, self._names, number):
-            as_received = self._clients.publish(weights)
-            self._clients.charge_scoring(cost, chosen)
-        return self._scorer.evaluate(weights, as_received, chosen, limits)
-
-    def _state(self, checkpoint: Checkpoint) -> list[Any]:
-        slots = (
-            checkpoint.optimizer[name].reshape(like.shape).astype(like.dtype, copy=False)
-            for name, like in self._slots.items()
+    def _train_client(self, terms: Terms, runtime: Runtime, client: str) -> tuple[LocalUpdate, int]:
+        """A client's update as the server decodes it, and the size of its payload."""
+        manifest = self._manifest
+        update = local_update(
+            runtime,
+            self._downloads.model,
+            self._federation.client(client, manifest.model),
+            manifest.settings.training,
+            manifest.schema,
+            client=client,
+            round_number=terms.round,
+            on_progress=self._pool.stop_if_closing,
         )
-        return [checkpoint.weights, *slots, checkpoint.rounds_done]
+        if (
+            self._aggregator.is_secure or not self._is_compressed
+        ):  # There is nothing to learn from encoding it.
+            return update, exact_size(manifest.model.size)
+        upload = self._aggregator.encode(update, terms, client)
+        assert isinstance(upload, Upload)
+        return dataclasses.replace(update, delta=decode_vector(upload.payload, manifest.model)), len(
+            upload.payload
+        )
 
-    def _optimizer(self, slots: list[Array]) -> OptimizerState:
-        return {
-            name: slot.astype(np.float32, copy=False).ravel()
-            for name, slot in zip(self._slots, slots, strict=True)
-        }
+    def _charge(self, exchanges: Iterable[traffic.Traffic]) -> None:
+        for exchange in exchanges:
+            self._cost.bytes_up += exchange.up
+            self._cost.bytes_down += exchange.down
+
+
+class _Downloads:
+    """The published model, and which model each client holds, which decides what it has to download."""
+
+    model: Vector
+
+    def __init__(self, manifest: Manifest, pool: RuntimePool) -> None:
+        self._pool, self._exact_size = pool, exact_size(manifest.model.size)
+        self._downlink = Downlink(manifest) if manifest.settings.compression.level != "none" else None
+        self._published: Vector | None = None
+        self._holds: dict[str, str] = {}
+        self._id = ""
+
+    def publish(self, weights: Vector, *, final: bool = False) -> None:
+        is_new, self._published = weights is not self._published, weights
+        if self._downlink is not None and (is_new or final):
+            self._downlink.publish(weights, final=final)
+            self.model, self._id = self._downlink.model.weights, self._downlink.model.id
+        elif is_new:
+            self.model, self._id = weights, new_token()
+
+    def fetch(self, clients: Collection[str]) -> dict[str, int]:
+        """The size of each client's download of the model."""
+        held = {client: self._holds.get(client) for client in clients}
+        self._holds.update(dict.fromkeys(clients, self._id))
+        bases, downlink = list(set(held.values()) - {self._id}), self._downlink
+        sizes = dict.fromkeys(bases, self._exact_size)
+        if downlink is not None:
+            found = self._pool.map(lambda _, base: len(downlink.difference(base) or downlink.whole), bases)
+            sizes = dict(zip(bases, found, strict=True))
+        return {client: sizes.get(base, 0) for client, base in held.items()}
+
+
+class _TestSet:
+    """The server's test set. Without validation rows, it also estimates each client's accuracy."""
+
+    def __init__(self, federation: Federation, manifest: Manifest) -> None:
+        test = federation.test(manifest.model)
+        self._parts, self._mix = [] if test is None else [test], None
+        mix = None if test is None or manifest.schema.holds_back else federation.label_mix()
+        if test is not None and mix is not None and manifest.model.task in ("classification", "binary"):
+            counts, classes = np.array(list(mix.values()), np.float64), np.unique(test.y)
+            if test.y.ndim == 1 and np.array_equal(classes, np.arange(counts.shape[1])):
+                self._mix = counts / counts.sum(axis=1, keepdims=True)
+                self._parts = [test.take(test.y == label) for label in classes]
+
+    def evaluate(self, pool: RuntimePool, weights: Vector) -> tuple[Score | None, tuple[float, ...]]:
+        """Its score, and each class's accuracy weighed by each client's mix of classes."""
+        scores = score_each(pool, weights, self._parts)
+        if self._mix is None:
+            return total(scores), ()
+        return total(scores), tuple(
+            np.einsum("kc,c", self._mix, [s.accuracy or 0.0 for s in scores]).tolist()
+        )

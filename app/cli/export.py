@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     print("Besides the model and the settings, the plan tells every device these facts about your data:")
     counts = f"{scale.typical_client:,.0f} and {scale.largest_client:,.0f}"
     facts = [*manifest.schema.disclosures(), "A hash of all of it."]
-    if manifest.budget is None:
+    if not manifest.uses_dp:
         facts.append(f"The median and the largest client's number of examples ({counts}).")
         facts.append("The size of one trial update.")
     for fact in facts:

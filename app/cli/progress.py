@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
-from pocketfed.federated.round_metrics import RoundMetrics
+from pocketfed.federated.round_metrics import Observer, RoundMetrics
 from pocketfed.federated.runs.folder import Run
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.runtime.manifest import Manifest
 
 _IDLE = "{desc} [{elapsed}]"
@@ -42,7 +41,10 @@ class Progress(Observer):
     def activity(self, text: str) -> None:
         if not self._bar.disable:
             self._bar.set_description_str(text)
-        elif text.startswith("waiting") and text != self._logged_activity:
+
+    def waiting(self, text: str) -> None:
+        self.activity(text)
+        if self._bar.disable and text != self._logged_activity:
             self._logged_activity = text
             say(text)
 

@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
+from pocketfed.broker.coordinator.backend import Phase
 from pocketfed.cli.progress import print_table
 from pocketfed.core.files import to_json
 from pocketfed.operations.status import status
@@ -20,11 +21,9 @@ def run(arguments: argparse.Namespace) -> None:
         print(to_json(fleet).decode(), end="")
         return
     activity = fleet.activity + (f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal else "")
-    if fleet.failure is not None:
-        activity = f"failed: {fleet.failure}"
-    elif fleet.activity == "finished":
+    if fleet.phase is Phase.FINISHED:
         activity += f", with the model of round {fleet.best_round or fleet.rounds_done:,}"
-    elif not fleet.running:
+    elif not fleet.running and fleet.phase is not Phase.FAILED:
         activity = f"the coordinator is not running; it was last {activity}"
     print(f"fleet {fleet.fleet}: {fleet.rounds_done:,} of {fleet.rounds:,} rounds done; {activity}")
     states = Counter(device.state for device in fleet.devices)

@@ -20,8 +20,8 @@ def _run_broker() -> None:
 
 def _run_devices(job: dict[str, Any]) -> None:
     from pocketfed.broker.transport.address import Access
-    from pocketfed.edge_client.device_state import DeviceState
     from pocketfed.edge_client.runner import run_rehearsed_devices
+    from pocketfed.edge_client.state import DeviceState
 
     data = {device: Path(path) for device, path in job["data"].items()}
     run_rehearsed_devices(data, Access(**job["access"]), DeviceState(Path(job["state"])))

@@ -10,8 +10,8 @@ from pathlib import Path
 from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import Access
 from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import RunRecord
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.federated.runs.writer import open_run
 from pocketfed.inputs.federation import Federation, write_split
 from pocketfed.local.children import Child, start_broker, start_devices
@@ -43,7 +43,7 @@ def run_rehearsal(
     with contextlib.ExitStack() as stack:
         greeting = stack.enter_context(watched(out, page))
         run = stack.enter_context(open_run(out, plan, RunRecord.of("fleet", test, federation.label_mix())))
-        if run.checkpoint.completes(run.plan.manifest):
+        if run.checkpoint.is_finished(run.plan.manifest):
             observer.begin(run.plan.manifest, run.checkpoint.rounds_done)
             return
         observer.activity("starting the fleet")

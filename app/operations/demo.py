@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pocketfed import extras
 from pocketfed.core.experiment import read_experiment
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
 from pocketfed.operations.simulate import simulate

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.permission import Permission
 from pocketfed.edge_client.runner import run_device
-from pocketfed.edge_client.state import default_state
+from pocketfed.edge_client.state import DeviceState, default_state
 
 
 def device(

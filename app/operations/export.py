@@ -5,8 +5,8 @@ from pathlib import Path
 from pocketfed.core.experiment import Experiment
 from pocketfed.core.files import require_vacant
 from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.ledger import start_ledger
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.plan import write_plan
 from pocketfed.workstation import prepare
@@ -22,7 +22,7 @@ def export(
 
     plan = make_plan(setup)
     write_plan(plan, Path(out))
-    if plan.manifest.budget is not None:
+    if plan.manifest.uses_dp:
         start_ledger(Path(out))
     announce(plan.manifest)
     return plan.manifest

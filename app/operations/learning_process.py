@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pocketfed.core.experiment import Experiment
-from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.workstation import prepare
 
 if TYPE_CHECKING:

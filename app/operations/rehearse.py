@@ -5,8 +5,8 @@ from pathlib import Path
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.core.experiment import Experiment
 from pocketfed.extras import require
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.local.rehearsal import run_rehearsal
 from pocketfed.workstation import prepare
 

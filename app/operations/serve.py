@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import resolve_access
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run, RunRecord
 from pocketfed.federated.runs.ledger import spending
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.federated.runs.writer import open_run
 from pocketfed.inputs.local import read_test
 from pocketfed.runtime.plan import read_plan

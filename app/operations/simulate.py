@@ -8,8 +8,8 @@ from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.core.settings import FleetSettings, Settings
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import CHECKPOINT, Run, RunRecord
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.federated.runs.writer import open_run
 from pocketfed.workstation import prepare
 

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, read_status
+from pocketfed.broker.coordinator.status import DevicePhase, DeviceStatus, FleetStatus, read_status
 from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.runs.folder import METRICS, Run
 from pocketfed.pages.charts import Series, charts
@@ -21,7 +21,7 @@ POLICY = content_policy(live=True)
 
 _SHARE_OF_A_CORE = 0.03
 _SHORTEST_REST, _LONGEST_REST = 0.5, 5.0
-_NEED_ATTENTION = ("rejected", "slow", "offline")
+_NEED_ATTENTION = (DevicePhase.REJECTED, DevicePhase.SLOW, DevicePhase.OFFLINE)
 
 
 class LiveView:

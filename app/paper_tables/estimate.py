@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketfed.core.experiment import Experiment
-from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.sampling import quota_for
 from pocketfed.paper_tables.comparison import Comparison
 from pocketfed.runtime.local_update import local_update

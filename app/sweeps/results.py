@@ -5,19 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.errors import explained
 from pocketfed.core.files import read_json, to_json, write_atomically
-from pocketfed.core.records import differences
-from pocketfed.core.unused import in_effect
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.federated.runs.folder import CHECKPOINT, Run
+from pocketfed.federated.runs.writer import require_same_settings
 from pocketfed.sweeps.curves import Curve, rounds_to_target
 from pocketfed.sweeps.grid import RATE, Cell, Trial
 
 DIVERGED = "diverged.json"
 _FORMAT: Literal[1] = 1
-# A run may gain rounds, and its manifest holds these others in another form than the experiment does.
-_NOT_COMPARED = ("training.rounds", "data.dir", "data.path", "data.test_path", "model.file")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +50,7 @@ class Standing:
 
     @cached_property
     def reached_in(self) -> int | None:
-        target = self.trial.training.target_accuracy
-        return None if target is None else next((at for at, score in self.curve if score >= target), None)
+        return next((at for at, accuracy in self.curve if self.trial.training.is_on_target(accuracy)), None)
 
     @property
     def rank(self) -> tuple[float, float, float]:
@@ -117,7 +113,7 @@ def read_standing(trial: Trial) -> Standing:
     run = Run(trial.path)
     rounds = min(run.checkpoint().rounds_done, trial.training.rounds)
     if rounds or has_diverged:
-        _require_same_settings(trial, run)
+        require_same_settings(run, trial.experiment.settings)
     diverged = None
     if has_diverged and rounds < trial.training.rounds:
         diverged = read_json(_Divergence, trial.path / DIVERGED, newest_format=_FORMAT).reason
@@ -127,17 +123,3 @@ def read_standing(trial: Trial) -> Standing:
 def note_divergence(trial: Trial, reason: str) -> None:
     with explained(f"cannot write to {trial.path}"):
         write_atomically(trial.path / DIVERGED, to_json(_Divergence(reason=reason)))
-
-
-def _require_same_settings(trial: Trial, run: Run) -> None:
-    changes = [
-        f"{key} was {was!r}, now {now!r}"
-        for key, was, now in differences(
-            in_effect(run.manifest().settings), in_effect(trial.experiment.settings)
-        )
-        if key not in _NOT_COMPARED and (key, now) != ("fleet.min_devices", None)
-    ]
-    if changes:
-        raise PocketfedError(
-            f"{trial.path} holds a different run ({'; '.join(changes[:4])}); choose another --out"
-        )

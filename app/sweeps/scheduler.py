@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from pocketfed.federated.runs.observer import Observer
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.sweeps.grid import Cell, Trial
 from pocketfed.sweeps.results import CellResult, Standing, read_standing
 from pocketfed.sweeps.segments import Stint, Workers

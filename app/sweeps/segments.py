@@ -7,9 +7,8 @@ from typing import Protocol
 
 from pocketfed.core.errors import DivergedError
 from pocketfed.core.experiment import Experiment
-from pocketfed.federated.round_metrics import RoundMetrics
+from pocketfed.federated.round_metrics import Observer, RoundMetrics
 from pocketfed.federated.runs.folder import CHECKPOINT
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.runtime.manifest import Manifest
 from pocketfed.sweeps.grid import Trial
 from pocketfed.sweeps.results import note_divergence

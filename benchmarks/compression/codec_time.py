@@ -14,7 +14,7 @@ from pathlib import Path
 import pocketfed
 from pocketfed.cli.progress import print_table
 from pocketfed.core.records import with_values
-from pocketfed.federated.compression.downloads import Downlink, Model
+from pocketfed.federated.compression.downloads import Downlink, PublishedModel
 from pocketfed.federated.compression.payload import decode_vector
 from pocketfed.federated.compression.uploads import encode_update
 from pocketfed.inputs.federation import load_federation
@@ -53,7 +53,7 @@ def measure(plan, federation, level: str) -> list[str]:
         downlink.publish(weights := weights + update.delta, final=False)
         timed(
             fetching,
-            lambda sent, base: Model.of(decode_vector(sent, spec, base)),
+            lambda sent, base: PublishedModel.of(decode_vector(sent, spec, base)),
             downlink.difference(held.id),
             held.weights,
         )

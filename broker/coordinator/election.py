@@ -16,7 +16,7 @@ class RivalError(PocketfedError):
     """Another coordinator has the fleet."""
 
 
-class Claim:
+class LeaderElection:
     def __init__(self, *, token: str, fleet: str, started: int, listen_seconds: float) -> None:
         self.token = token
         self.is_serving = False
@@ -45,8 +45,8 @@ class Claim:
     def listen(self, now: float) -> None:
         self._listening_since = now
 
-    def ripens(self, now: float) -> bool:
-        """True once: when nobody has objected for long enough."""
+    def has_won(self, now: float) -> bool:
+        """True once, when nobody has objected for long enough."""
         if self.is_serving or now - self._listening_since < self._listen_seconds:
             return False
         self.is_serving = True

@@ -1,21 +1,27 @@
-"""The coordinator's end of the protocol. What to ask of the fleet is up to the script that it runs."""
+"""The coordinator's end of the protocol. What to ask of the fleet is up to the script that it runs.
+
+The script yields what it waits for: `Work` to be done off the network thread, a `TaskGroup` for devices to
+answer, or a condition (`Until`).
+"""
 
 import base64
-from collections.abc import Callable, Generator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from pocketfed.broker.coordinator.election import Claim, RivalError
-from pocketfed.broker.coordinator.roster import MAX_MEMBERS, Heard, Roster
-from pocketfed.broker.coordinator.shelf import Shelf
-from pocketfed.broker.coordinator.task_group import Call
+from pocketfed.broker.coordinator.blob_store import BlobStore
+from pocketfed.broker.coordinator.election import LeaderElection, RivalError
+from pocketfed.broker.coordinator.roster import MAX_MEMBERS, Admission, Roster
+from pocketfed.broker.coordinator.task_group import TaskGroup
 from pocketfed.broker.coordinator.uploads import Uploads
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine, Publication
-from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, PeerError, Receipt, Status, Want
-from pocketfed.broker.protocol.timing import Reminder, Timing
+from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, Receipt, Status, Want
+from pocketfed.broker.protocol.timing import BackoffTimer, Timing
 from pocketfed.broker.protocol.topics import DOT, Topics
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.errors import PeerError, PocketfedError
+from pocketfed.federated.backend import Script, Work
 from pocketfed.federated.round_metrics import RoundCost
 
 
@@ -24,69 +30,45 @@ class Until:
     holds: Callable[[], bool]
 
 
-@dataclass(frozen=True)
-class Work:
-    """Runs off the network thread. The script is resumed with the result, or with its PocketfedError."""
+class CoordinatorMachine(Machine):
+    script: Script[None]  # It starts once this coordinator has the fleet.
 
-    run: Callable[[], Any]
-
-    def outcome(self) -> Any:
-        try:
-            return self.run()
-        except PocketfedError as fault:
-            return fault
-
-
-Outcome = TypeVar("Outcome")
-Script = Generator[Until | Work | Call, Any, Outcome]
-
-
-class Switchboard(Machine):
-    def __init__(
-        self,
-        script: Callable[["Switchboard"], Script[None]],
-        *,
-        topics: Topics,
-        timing: Timing,
-        claim: Claim,
-        shelf: Shelf,
-    ) -> None:
+    def __init__(self, *, topics: Topics, timing: Timing, election: LeaderElection, blobs: BlobStore) -> None:
         super().__init__(subscriptions=(topics.every_up, topics.beacon), probes=topics.self_test)
-        self.roster = Roster(coordinator=claim.token, plan=messages.short(shelf.offer.ref), timing=timing)
+        self.roster = Roster(coordinator=election.token, plan=messages.short(blobs.offer.ref), timing=timing)
         self.now = 0.0
-        self.cost = RoundCost(0.0)
-        self.call: Call | None = None
-        self._topics, self._timing, self._claim, self.shelf = topics, timing, claim, shelf
+        self.cost = RoundCost()
+        self.group: TaskGroup | None = None
+        self._topics, self.timing, self._election, self.blobs = topics, timing, election, blobs
         self._serial = 0
         self._uploads = Uploads(timing, lambda: self._serial)
         self._dotless: set[str] = set()  # Devices that have to escape the dots in their topics.
-        self._script = script(self)
-        self._until: Until | None = Until(lambda: claim.is_serving)
+        self._until: Until | None = Until(lambda: election.is_serving)
 
     def connected(self, now: float) -> None:
-        self._claim.listen(now)
-        self.roster.excuse_silence(now)
-        if self.call is not None:
-            for device in self.call.pending:
-                self.call.excuse_delay(device, now)
-        self._sweep = Reminder(now, first=self._timing.retry, longest=self._timing.retry)
-        self._pulse = Reminder(now, first=self._timing.retry, longest=self._timing.heartbeat)
+        self._election.listen(now)
+        self.roster.restart_absence_timers(now)
+        if self.group is not None:
+            for device in self.group.pending:
+                self.group.restart_stall_timer(device, now)
+        self._sweep = BackoffTimer(now, first=self.timing.retry, longest=self.timing.retry)
+        self._beacon_timer = BackoffTimer(now, first=self.timing.retry, longest=self.timing.heartbeat)
         self._send_beacon()
 
     def tick(self, now: float) -> None:
         self.now = now
-        if self._claim.ripens(now) or self._pulse.rings(now):
+        if self._election.has_won(now) or self._beacon_timer.is_due(now):
             self._send_beacon()
-        if self._sweep.rings(now):
+        if self._sweep.is_due(now):
             self.roster.sweep(now)
-        if self.call is not None:
-            self._call_off(self.call, self.call.lapsed(self.roster.can_answer, now))
-            for device, wait in self.call.pending.items():
-                if self._is_unaware(device, wait.task.token) and wait.reminder.rings(now):
+        if self.group is not None:
+            self._cancel(self.group, self.group.expired(self.roster.can_answer, now))
+            for device, wait in self.group.pending.items():
+                if self._is_unaware(device, wait.task.token) and wait.retry_timer.is_due(now):
                     self._order(device)
             for device in self._uploads.queued:
                 if self.roster.is_online(device):
-                    self.call.excuse_delay(device, now)
+                    self.group.restart_stall_timer(device, now)
             for device in self._uploads.overdue(now):
                 self._challenge(device)
             self._ask_for_chunks()
@@ -100,9 +82,9 @@ class Switchboard(Machine):
         try:
             message = messages.decode(payload)
             if isinstance(message, Beacon) and topic == self._topics.beacon:
-                if self._claim.hear(message, now):
+                if self._election.hear(message, now):
                     self._send_beacon()
-            elif device is not None and self._claim.is_serving:
+            elif device is not None and self._election.is_serving:
                 if DOT not in topic:
                     self._dotless.discard(device)
                 elif len(self._dotless) < MAX_MEMBERS:
@@ -115,8 +97,10 @@ class Switchboard(Machine):
 
     def close(self, fault: BaseException | None) -> None:
         self._chunks.clear()
-        if self._claim.is_serving and not isinstance(fault, RivalError):
-            last = messages.encode(self._claim.last_beacon()) if self.is_finished and fault is None else b""
+        if self._election.is_serving and not isinstance(fault, RivalError):
+            last = (
+                messages.encode(self._election.last_beacon()) if self.is_finished and fault is None else b""
+            )
             self._control.append(Publication(self._topics.beacon, last, retain=True))
 
     def next_publication(self) -> Publication | None:
@@ -138,7 +122,7 @@ class Switchboard(Machine):
         if isinstance(message, Status):
             self._on_status(device, message)
         elif device in self.roster.members:
-            if isinstance(message, Want) and (blob := self.shelf.find(message.blob)):
+            if isinstance(message, Want) and (blob := self.blobs.find(message.blob)):
                 self.roster.notice_traffic(device, self.now)
                 missing = self.roster.members[device].missing(message)
                 self._chunks.request(device, blob, missing)
@@ -149,71 +133,77 @@ class Switchboard(Machine):
 
     def _on_status(self, device: str, status: Status) -> None:
         heard = self.roster.hear(device, status, serial=self._serial, now=self.now)
-        if heard is Heard.STALE:
+        if heard is Admission.STALE:
             return
-        if heard in (Heard.UNPROVEN, Heard.REFUSED):
-            self._send_orders(device, status, standing="refused" if heard is Heard.REFUSED else "challenged")
+        if heard in (Admission.UNPROVEN, Admission.REFUSED):
+            self._send_orders(
+                device, status, standing="refused" if heard is Admission.REFUSED else "challenged"
+            )
             return
         member = self.roster.members[device]
-        if heard is not Heard.MEMBER and member.displaced is not None:
+        if heard is not Admission.MEMBER and member.displaced is not None:
             self._send_orders(
-                device, member.displaced, standing="refused" if heard is Heard.TWIN else "challenged"
+                device,
+                member.displaced,
+                standing="refused" if heard is Admission.DUPLICATE_ID else "challenged",
             )
-        if heard is Heard.TWIN:
+        if heard is Admission.DUPLICATE_ID:
             member.remark = "a second device with this id was turned away"
             self.notices.append(f"device {device}: {member.remark}")
         if status.leaving and status.problem is not None:
             self.notices.append(
                 f"device {device} left with a {status.problem} problem; its log has the cause"
             )
-        wait = None if self.call is None else self.call.pending.get(device)
-        if self.call is not None and wait is not None and status.task == wait.task.token:
+        wait = None if self.group is None else self.group.pending.get(device)
+        if self.group is not None and wait is not None and status.task == wait.task.token:
             is_new_offer = wait.progress < 1 <= status.progress
-            self._on_progress(self.call, device, status)
-            if is_new_offer and device in self.call.pending and self._uploads.is_fetching(device):
+            self._on_progress(self.group, device, status)
+            if is_new_offer and device in self.group.pending and self._uploads.is_fetching(device):
                 return  # The request for its chunks is reply enough.
         if status.answer is not None and self._uploads.hear_echo(device, status.heard):
             self._challenge(device)
         elif not status.leaving:
             self._order(device)
 
-    def _on_progress(self, call: Call, device: str, status: Status) -> None:
-        call.advance(device, status.progress, self.now)
+    def _on_progress(self, group: TaskGroup, device: str, status: Status) -> None:
+        group.advance(device, status.progress, self.now)
         answer = status.answer
         if answer is None:
             self._uploads.queued.pop(device, None)
         elif answer.blob is None or answer.blob.size == 0:
-            self._settle(call, device, call.judge(device, answer, base64.b64decode(answer.data or "")))
-        elif answer.blob.size > call.max_blob_bytes:
-            self._settle(call, device, f"oversized: {answer.blob.size:,} bytes, over {call.max_blob_bytes:,}")
+            self._settle(group, device, group.take(device, answer, base64.b64decode(answer.data or "")))
+        elif answer.blob.size > group.max_blob_bytes:
+            self._settle(
+                group, device, f"oversized: {answer.blob.size:,} bytes, over {group.max_blob_bytes:,}"
+            )
         else:
             self._uploads.offer(device, answer.blob, self.now)
             self._ask_for_chunks()
 
     def _on_chunk(self, device: str, chunk: Chunk) -> None:
-        call, answer = self.call, self.roster.members[device].status.answer
+        group, answer = self.group, self.roster.members[device].status.answer
         download = self._uploads.active(device, self.now)
-        if call is None or download is None or answer is None or answer.blob != download.ref:
+        if group is None or download is None or answer is None or answer.blob != download.ref:
             return
         self.roster.notice_traffic(device, self.now)
         try:
             download.receive(chunk, self.now)
-            call.advance(device, 1 + download.progress, self.now)
+            group.advance(device, 1 + download.progress, self.now)
             if not download.is_complete:
                 if want := download.want(self.now):
                     self._send(self._down(device), want)
                 return
-            rejection = call.judge(device, answer, download.assemble().content)
+            rejection = group.take(device, answer, download.assemble().content)
         except PeerError as fault:
             rejection = f"malformed: {fault}"
-        self._settle(call, device, rejection)
+        self._settle(group, device, rejection)
         self._order(device)
         self._ask_for_chunks()
 
-    def _settle(self, call: Call, device: str, rejection: str | None) -> None:
-        member, task = self.roster.members[device], call.pending[device].task
+    def _settle(self, group: TaskGroup, device: str, rejection: str | None) -> None:
+        member, task = self.roster.members[device], group.pending[device].task
         rejection = rejection and rejection[: messages.MAX_REASON_LENGTH]
-        call.settle(device, rejection, self.now)
+        group.settle(device, rejection, self.now)
         self._uploads.end(device)
         member.receipt = Receipt(
             task=task.token, outcome="rejected" if rejection else "accepted", reason=rejection
@@ -227,8 +217,8 @@ class Switchboard(Machine):
     def _proceed(self) -> None:
         """Resume the script for as long as what it waits for has happened."""
         while True:
-            if self.call is not None and self.call.is_over(self.roster.can_answer, self.now):
-                self._end_call(self.call)
+            if self.group is not None and self.group.is_over(self.roster.can_answer, self.now):
+                self._end_group(self.group)
             elif self._until is None or not self._until.holds():
                 return
             self._resume(None)
@@ -236,17 +226,17 @@ class Switchboard(Machine):
     def _resume(self, result: Any) -> None:
         self._until = None
         try:
-            is_fault = isinstance(result, PocketfedError)
-            step = self._script.throw(result) if is_fault else self._script.send(result)
+            is_fault = isinstance(result, PocketfedError | PeerError)
+            step = self.script.throw(result) if is_fault else self.script.send(result)
         except StopIteration:
             self.is_finished = True
             return
         if isinstance(step, Work):
-            self.jobs.append(Job(step.outcome, self._on_work_done))
+            self.jobs.append(Job(functools.partial(_result_or_fault, step), self._on_work_done))
         elif isinstance(step, Until):
             self._until = step
         else:
-            self.call = step
+            self.group = step
             for device in step.pending:
                 self._order(device)
 
@@ -255,19 +245,19 @@ class Switchboard(Machine):
         self._resume(result)
         self._proceed()
 
-    def _end_call(self, call: Call) -> None:
-        self._call_off(call, list(call.pending))
-        self.call = None
+    def _end_group(self, group: TaskGroup) -> None:
+        self._cancel(group, list(group.pending))
+        self.group = None
 
-    def _call_off(self, call: Call, devices: list[str]) -> None:
+    def _cancel(self, group: TaskGroup, devices: list[str]) -> None:
         for device in devices:
-            member, task = self.roster.members.get(device), call.pending[device].task
+            member, task = self.roster.members.get(device), group.pending[device].task
             if member is not None:
-                reason = call.why_late(
+                reason = group.why_late(
                     device, online=member.online, resting=member.status.resting, now=self.now
                 )
                 member.receipt = Receipt(task=task.token, outcome="late", reason=reason)
-            del call.pending[device]
+            del group.pending[device]
             self._uploads.suspend(device)
             # Told to stop fetching the final model, a device would wait for a coordinator that has gone.
             if member is not None and task.kind != "finish":
@@ -287,8 +277,8 @@ class Switchboard(Machine):
 
     def _order(self, device: str) -> None:
         member = self.roster.members[device]
-        wait = None if self.call is None else self.call.pending.get(device)
-        task = None if wait is None else self.shelf.tailored(wait.task, member.status.holds)
+        wait = None if self.group is None else self.group.pending.get(device)
+        task = None if wait is None else self.blobs.tailored(wait.task, member.status.holds)
         self._send_orders(
             device,
             member.status,
@@ -301,15 +291,22 @@ class Switchboard(Machine):
     def _send_orders(self, device: str, status: Status, **content: Any) -> None:
         self._serial += 1
         orders = Orders(
-            coordinator=self._claim.token,
+            coordinator=self._election.token,
             serial=self._serial,
             session=status.session,
             heard=status.serial,
-            heartbeat=self._timing.heartbeat,
-            plan=self.shelf.offer.ref,
+            heartbeat=self.timing.heartbeat,
+            plan=self.blobs.offer.ref,
             **content,
         )
         self._send(self._down(device), orders)
 
     def _send_beacon(self) -> None:
-        self._send(self._topics.beacon, self._claim.beacon(), retain=True)
+        self._send(self._topics.beacon, self._election.beacon(), retain=True)
+
+
+def _result_or_fault(work: Work) -> Any:
+    try:
+        return work.run()
+    except (PocketfedError, PeerError) as fault:
+        return fault

@@ -9,20 +9,20 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from pocketfed.broker.protocol.messages import MAX_WINDOW, Receipt, Status, Task, Want
+from pocketfed.broker.protocol.messages import MAX_WINDOW, DeviceTask, Receipt, Status, Want
 from pocketfed.broker.protocol.timing import Timing
 
 MAX_MEMBERS = 100_000
 _FORGET_SECONDS = 7 * 24 * 3600
 
 
-class Heard(Enum):
+class Admission(Enum):
     STALE = auto()
     UNPROVEN = auto()
     REFUSED = auto()
     MEMBER = auto()
     ADOPTED = auto()
-    TWIN = auto()
+    DUPLICATE_ID = auto()
 
 
 @dataclass
@@ -55,15 +55,15 @@ class Roster:
         self._plan = plan
         self._timing = timing
 
-    def hear(self, device: str, status: Status, *, serial: int, now: float) -> Heard:
+    def hear(self, device: str, status: Status, *, serial: int, now: float) -> Admission:
         heard = self._classify(self.members.get(device), status)
-        if heard in (Heard.STALE, Heard.UNPROVEN, Heard.REFUSED):
+        if heard in (Admission.STALE, Admission.UNPROVEN, Admission.REFUSED):
             return heard
         member = self.members.setdefault(device, Member(status, now))
-        if heard is not Heard.MEMBER:
+        if heard is not Admission.MEMBER:
             member.displaced = None if member.status is status or member.status.leaving else member.status
             member.adopted_at = serial
-        if heard is Heard.TWIN:
+        if heard is Admission.DUPLICATE_ID:
             member.refused = (*member.refused[-7:], member.status.session)
             member.twins += 1
         member.status, member.seen = status, now
@@ -76,7 +76,7 @@ class Roster:
         member.seen = now
         self._mark(device, online=not member.status.leaving)
 
-    def excuse_silence(self, now: float) -> None:
+    def restart_absence_timers(self, now: float) -> None:
         """The coordinator itself was cut off, which says nothing about the devices."""
         for member in self.members.values():
             if member.online:
@@ -92,21 +92,21 @@ class Roster:
     def is_online(self, device: str) -> bool:
         return device in self.members and self.members[device].online
 
-    def can_answer(self, device: str, task: Task) -> bool:
+    def can_answer(self, device: str, task: DeviceTask) -> bool:
         """A resting device still takes the final model."""
         return self.is_online(device) and (task.kind == "finish" or not self.members[device].status.resting)
 
-    def _classify(self, member: Member | None, status: Status) -> Heard:
+    def _classify(self, member: Member | None, status: Status) -> Admission:
         if member is not None and status.session == member.status.session:
-            return Heard.MEMBER if status.serial > member.status.serial else Heard.STALE
+            return Admission.MEMBER if status.serial > member.status.serial else Admission.STALE
         if status.leaving or (member is None and len(self.members) >= MAX_MEMBERS):
-            return Heard.STALE
+            return Admission.STALE
         if member is not None and status.session in member.refused:
-            return Heard.REFUSED
+            return Admission.REFUSED
         if status.coordinator != self._coordinator or status.heard <= (member.adopted_at if member else 0):
-            return Heard.UNPROVEN
+            return Admission.UNPROVEN
         was_displaced = member and member.displaced and member.displaced.session == status.session
-        return Heard.TWIN if was_displaced else Heard.ADOPTED
+        return Admission.DUPLICATE_ID if was_displaced else Admission.ADOPTED
 
     def _mark(self, device: str, *, online: bool) -> None:
         member = self.members[device]

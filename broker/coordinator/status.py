@@ -1,16 +1,19 @@
 """A snapshot of the fleet, which the coordinator keeps in its run folder for `pocketfed status`."""
 
 import contextlib
+import dataclasses
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Literal
 
-from pocketfed.broker.coordinator.machine import Switchboard
+from pocketfed.broker.coordinator.backend import FleetBackend, Phase
+from pocketfed.broker.coordinator.machine import CoordinatorMachine
 from pocketfed.broker.coordinator.roster import Member
-from pocketfed.broker.coordinator.rounds import Rounds
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.files import read_json, to_json, write_atomically
 from pocketfed.core.records import since
+from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.runtime.manifest import Manifest
 
 _FILE = "status.json"
@@ -21,25 +24,27 @@ _PROBLEMS = {
     "training": "it failed while training",
 }
 
-State = Literal[
-    "joining",
-    "online",
-    "resting",
-    "training",
-    "scoring",
-    "fetching",
-    "uploading",
-    "slow",
-    "rejected",
-    "offline",
-]
-_DOING: dict[str, State] = {"train": "training", "evaluate": "scoring", "finish": "fetching"}
+
+class DevicePhase(StrEnum):
+    JOINING = auto()
+    ONLINE = auto()
+    RESTING = auto()
+    TRAINING = auto()
+    SCORING = auto()
+    FETCHING = auto()
+    UPLOADING = auto()
+    SLOW = auto()
+    REJECTED = auto()
+    OFFLINE = auto()
+
+
+_DOING = {"train": DevicePhase.TRAINING, "evaluate": DevicePhase.SCORING, "finish": DevicePhase.FETCHING}
 
 
 @dataclass(frozen=True)
 class DeviceStatus:
     id: str
-    state: State
+    state: DevicePhase
     why: str
     updates: int | None
     omitted_rows: int = since(2, 0)
@@ -67,38 +72,40 @@ class FleetStatus:
     goal: int
     devices: tuple[DeviceStatus, ...]
     best_round: int | None = since(2, None)
-    failure: str | None = since(2, None)  # What ended the coordinator.
+    phase: Phase = since(2, Phase.STARTING)  # `activity` says the same in words.
 
 
-def snapshot(board: Switchboard, rounds: Rounds, *, fleet: str, manifest: Manifest) -> FleetStatus:
-    """Under differential privacy it does not say who is sampled, nor how many."""
-    is_secret = manifest.budget is not None
-    call = None if is_secret else board.call
+def snapshot(
+    machine: CoordinatorMachine,
+    backend: FleetBackend,
+    checkpoint: Checkpoint,
+    *,
+    fleet: str,
+    manifest: Manifest,
+) -> FleetStatus:
+    """The fleet's state now. Under differential privacy it does not say who is sampled, nor how many."""
+
+    def describe(device: str, member: Member) -> DeviceStatus:
+        if manifest.uses_dp:
+            return DeviceStatus(
+                device, DevicePhase.ONLINE if member.online else DevicePhase.OFFLINE, "", None
+            )
+        state, why = _describe(machine, device, member, backend.capped.get(device))
+        return DeviceStatus(
+            device, state, why, member.accepted, member.status.omitted_rows, member.status.omitted_files
+        )
+
+    group = None if manifest.uses_dp else machine.group
     return FleetStatus(
         fleet=fleet,
-        activity="failed"
-        if rounds.failure
-        else f"retrying round {rounds.checkpoint.rounds_done + 1:,}: {rounds.shortfall}"
-        if rounds.shortfall and rounds.activity == "training"
-        else rounds.activity,
-        failure=rounds.failure,
-        best_round=rounds.checkpoint.best_round or None,
-        rounds_done=rounds.checkpoint.rounds_done,
+        phase=backend.phase,
+        activity=backend.activity,
+        best_round=checkpoint.best_round or None,
+        rounds_done=checkpoint.rounds_done,
         rounds=manifest.settings.training.rounds,
-        received=0 if call is None else len(call.accepted),
-        goal=0 if call is None else call.goal,
-        devices=tuple(
-            DeviceStatus(device, "online" if member.online else "offline", "", None)
-            if is_secret
-            else DeviceStatus(
-                device,
-                *_describe(board, device, member, rounds.capped.get(device)),
-                member.accepted,
-                member.status.omitted_rows,
-                member.status.omitted_files,
-            )
-            for device, member in sorted(board.roster.members.items())
-        ),
+        received=0 if group is None else len(group.accepted),
+        goal=0 if group is None else group.goal,
+        devices=tuple(describe(*item) for item in sorted(machine.roster.members.items())),
     )
 
 
@@ -110,30 +117,36 @@ def write_status(run: Path, status: FleetStatus) -> None:
 def read_status(run: Path) -> FleetStatus:
     if not (run / _FILE).is_file():
         raise PocketfedError(f"no fleet has been served into {run}")
-    return read_json(FleetStatus, run / _FILE, newest_format=_FORMAT)
+    status = read_json(FleetStatus, run / _FILE, newest_format=_FORMAT)
+    is_finished = status.format == 1 and status.activity == "finished"  # Format 1 has only the words.
+    return dataclasses.replace(status, phase=Phase.FINISHED) if is_finished else status
 
 
-def _describe(board: Switchboard, device: str, member: Member, cap: float | None) -> tuple[State, str]:
-    call, receipt, status = board.call, member.receipt, member.status
+def _describe(
+    machine: CoordinatorMachine, device: str, member: Member, cap: float | None
+) -> tuple[DevicePhase, str]:
+    group, receipt, status = machine.group, member.receipt, member.status
     if status.problem is not None:
-        return "rejected", _PROBLEMS[status.problem]
+        return DevicePhase.REJECTED, _PROBLEMS[status.problem]
     if not member.online:
         rejected = "" if member.rejection is None else f"; its last update was rejected: {member.rejection}"
-        return "offline", ("it left" if status.leaving else "its heartbeats stopped") + rejected
+        return DevicePhase.OFFLINE, ("it left" if status.leaving else "its heartbeats stopped") + rejected
     if status.resting:
-        return "resting", "its owner does not allow training now"
-    if device not in board.roster.ready:
-        return "joining", "fetching the plan"
+        return DevicePhase.RESTING, "its owner does not allow training now"
+    if device not in machine.roster.ready:
+        return DevicePhase.JOINING, "fetching the plan"
     if member.rejection is not None:
-        return "rejected", member.rejection
-    if call is not None and device in call.pending:
-        progress = call.pending[device].progress
-        doing: State = (
-            "uploading" if progress >= 1 else _DOING.get(call.pending[device].task.kind, "uploading")
+        return DevicePhase.REJECTED, member.rejection
+    if group is not None and device in group.pending:
+        progress = group.pending[device].progress
+        doing = (
+            DevicePhase.UPLOADING
+            if progress >= 1
+            else _DOING.get(group.pending[device].task.kind, DevicePhase.UPLOADING)
         )
         done = f"{progress if progress < 1 else progress - 1:.0%} done"
-        return ("slow", f"still {doing}, {done}") if call.is_slow(board.now) else (doing, done)
+        return (DevicePhase.SLOW, f"still {doing}, {done}") if group.is_slow(machine.now) else (doing, done)
     if receipt is not None and receipt.outcome == "late":
-        return "slow", f"left out of its last round: {receipt.reason}"
+        return DevicePhase.SLOW, f"left out of its last round: {receipt.reason}"
     capped = cap and f"far larger than the others, so it weighs as {cap:,.0f} examples"
-    return "online", member.remark or capped or ""
+    return DevicePhase.ONLINE, member.remark or capped or ""

@@ -27,7 +27,7 @@ class _Slot:
 
 
 class Uploads:
-    """A part-done upload outlives its call, and resumes if the device offers the same blob again."""
+    """A part-done upload outlives its task, and resumes if the device offers the same blob again."""
 
     def __init__(self, timing: Timing, serial: Callable[[], int]) -> None:
         self.queued: dict[str, BlobRef] = {}

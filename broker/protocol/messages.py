@@ -6,12 +6,16 @@ overtaken: the newest one is all that counts.
 
 import base64
 import json
+import math
 import secrets
 import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.errors import PocketfedError
+import numpy as np
+
+from pocketfed.core.arrays import is_float32
+from pocketfed.core.errors import PeerError
 from pocketfed.core.records import (
     Count,
     Positive,
@@ -24,9 +28,11 @@ from pocketfed.core.records import (
     plain,
     read_record,
 )
-from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.compression.downloads import PublishedModel
+from pocketfed.federated.metrics import Score, sum_sizes
 from pocketfed.federated.secagg.formats import Step
 from pocketfed.runtime.manifest import BlobRef
+from pocketfed.runtime.model_spec import ModelSpec
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.
@@ -35,6 +41,7 @@ MAX_INLINE_BYTES = 8192
 MAX_WINDOW = 10
 MAX_REASON_LENGTH = 300
 
+_USUAL_SUMS = ("count", "loss", "correct")
 _MAGIC = b"PF"
 _HEADER = struct.Struct(">2sBB")  # magic, version, kind
 _CHUNK_HEADER = struct.Struct(">8sI")  # the blob's short name, the chunk's index
@@ -46,10 +53,6 @@ Base64 = Annotated[str, matching("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z
 TaskKind = Literal["train", "evaluate", "finish", Step]
 MODEL_TASKS = ("train", "evaluate", "finish")
 Problem = Literal["data", "plan", "training"]
-
-
-class PeerError(PocketfedError):
-    """The other side broke the protocol. That is never a reason for this side to stop."""
 
 
 def new_token() -> str:
@@ -79,7 +82,7 @@ class Beacon:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class DeviceTask:
     """`blob` brings the device to `model`, from `base` or nothing. A secure step's bytes may be `data`."""
 
     token: Token
@@ -94,7 +97,7 @@ class Task:
     clip: Positive | None = None
 
 
-def secure_terms(task: Task, plan: BlobRef, model: Model) -> bytes:
+def secure_terms(task: DeviceTask, plan: BlobRef, model: PublishedModel) -> bytes:
     """What every member of a secure sum must have been told alike."""
     numbers = struct.pack("<IIdd", task.round, task.cohort or 0, task.limit or 0, task.clip or 0)
     return bytes.fromhex(plan.sha256) + model.digest + numbers
@@ -149,7 +152,7 @@ class Orders:
     standing: Literal["member", "challenged", "refused"]
     heartbeat: Annotated[float, between(0.2, 3600)]
     plan: BlobRef
-    task: Task | None = None
+    task: DeviceTask | None = None
     receipt: Receipt | None = None
     twins: Whole = 0
 
@@ -214,3 +217,43 @@ def decode(payload: bytes) -> Message:
         raise PeerError(f"{kind.__name__} that is not valid JSON") from None
     except RecordError as fault:
         raise PeerError(f"{kind.__name__} whose {fault}") from None
+
+
+def encode_score(score: Score) -> tuple[Answer, bytes]:
+    """An answer to `evaluate`, and its content: the sums of any metrics besides loss and accuracy."""
+    others = {name: values.tolist() for name, values in score.sums.items() if name not in _USUAL_SUMS}
+    answer = Answer(examples=score.count, loss=rounded_loss(score.loss), accuracy=score.accuracy)
+    return answer, json.dumps(others, separators=(",", ":")).encode() if others else b""
+
+
+def decode_score(answer: Answer, content: bytes, spec: ModelSpec) -> Score:
+    """The inverse of `encode_score`. Sums of a metric that this release does not know are left out."""
+    sizes = sum_sizes(spec)
+    if answer.loss is None or not is_float32(answer.loss):
+        raise PeerError("not finite: its loss is NaN or infinity")
+    if (answer.accuracy is not None) != ("correct" in sizes):
+        raise PeerError("malformed: its accuracy does not suit the task")
+    means = dict(zip(_USUAL_SUMS, (1.0, answer.loss, answer.accuracy), strict=True))
+    try:
+        sent = json.loads(content or b"{}") | {
+            k: [v * answer.examples] for k, v in means.items() if v is not None
+        }
+        sums = {
+            name: np.array(sent[name], np.float64).reshape(size)
+            for name, size in sizes.items()
+            if name in sent
+        }
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise PeerError("malformed: its sums do not suit the plan's metrics") from None
+    if not all((np.abs(values) < 1e100).all() for values in sums.values()):
+        raise PeerError("not finite: its sums hold NaN or infinity")
+    return Score(spec, sums)
+
+
+def most_score_bytes(spec: ModelSpec) -> int:
+    return MAX_INLINE_BYTES + 26 * sum(sum_sizes(spec).values())  # A float64 takes up to 24 characters.
+
+
+def rounded_loss(loss: float | None) -> float | None:
+    """A loss as an answer carries it: to float32's precision, and None if it is not finite."""
+    return float(f"{loss:.7g}") if loss is not None and math.isfinite(loss) else None

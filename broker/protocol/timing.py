@@ -27,7 +27,7 @@ class Timing:
         return 360 * self.heartbeat
 
 
-class Reminder:
+class BackoffTimer:
     """Falls due after `first` seconds, then at intervals that double up to `longest`."""
 
     def __init__(self, now: float, *, first: float, longest: float) -> None:
@@ -35,7 +35,7 @@ class Reminder:
         self._longest = max(first, longest)
         self._due = now + first
 
-    def rings(self, now: float) -> bool:
+    def is_due(self, now: float) -> bool:
         if now < self._due:
             return False
         self._interval = min(2 * self._interval, self._longest)

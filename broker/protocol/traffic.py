@@ -8,10 +8,10 @@ from pocketfed.broker.protocol.messages import (
     CHUNK_OVERHEAD,
     MAX_WINDOW,
     Answer,
+    DeviceTask,
     Orders,
     Receipt,
     Status,
-    Task,
     Want,
     encode,
     inline,
@@ -23,7 +23,7 @@ from pocketfed.runtime.manifest import BlobRef
 
 # Stand-ins of the usual length.
 _TOKEN, _REF = new_token(), BlobRef(BlobRef.of(b"").sha256, 10_000)
-_TASK = Task(token=_TOKEN, kind="train", round=10)
+_TASK = DeviceTask(token=_TOKEN, kind="train", round=10)
 _RECEIPT = Receipt(task=_TOKEN, outcome="accepted")
 _STATUS = Status(session=_TOKEN, serial=10, coordinator=_TOKEN, heard=1000, plan=_TOKEN)
 _ORDERS = Orders(
@@ -58,8 +58,8 @@ def finishing(*, download: int) -> Traffic:
 
 
 def secure_training(*, download: int, members: int, words: int) -> Traffic:
-    greeting = Answer(data=inline(bytes(formats.GREETING_BYTES)))
-    parts = _task(_from_model(download), download, greeting), _secure_steps(members, words)
+    keys = Answer(data=inline(bytes(formats.KEYS_BYTES)))
+    parts = _task(_from_model(download), download, keys), _secure_steps(members, words)
     return Traffic(*map(sum, zip(*parts, strict=True)))
 
 
@@ -79,17 +79,17 @@ def _secure_steps(members: int, words: int) -> Traffic:
     return Traffic(*map(sum, zip(*parts, strict=True)))
 
 
-def _from_model(download: int) -> Task:
+def _from_model(download: int) -> DeviceTask:
     return dataclasses.replace(_TASK, model=_TOKEN, blob=_REF if download else None)
 
 
-def _task(task: Task, download: int, answer: Answer | None, upload: int = 0) -> Traffic:
+def _task(task: DeviceTask, download: int, answer: Answer | None, upload: int = 0) -> Traffic:
     up, down = _control(task, answer)
     return Traffic(up + _wants(download) + _chunks(upload), down + _chunks(download) + _wants(upload))
 
 
 @functools.cache
-def _control(task: Task, answer: Answer | None) -> Traffic:
+def _control(task: DeviceTask, answer: Answer | None) -> Traffic:
     up = 0 if answer is None else _status(holds=_TOKEN, task=_TOKEN, progress=1.0, answer=answer)
     return Traffic(up, _orders(task=task) + _orders(receipt=_RECEIPT))
 

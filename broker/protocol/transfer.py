@@ -8,8 +8,9 @@ import heapq
 from collections import deque
 from dataclasses import dataclass
 
-from pocketfed.broker.protocol.messages import CHUNK_BYTES, MAX_WINDOW, Chunk, PeerError, Want, short
-from pocketfed.broker.protocol.timing import Reminder, Timing
+from pocketfed.broker.protocol.messages import CHUNK_BYTES, MAX_WINDOW, Chunk, Want, short
+from pocketfed.broker.protocol.timing import BackoffTimer, Timing
+from pocketfed.core.errors import PeerError
 from pocketfed.runtime.manifest import BlobRef
 
 MAX_BLOB_BYTES = 2**30
@@ -61,7 +62,7 @@ class Download:
         return len(self._held) == self._count
 
     def want(self, now: float) -> Want | None:
-        """What to ask for now. Call it after each chunk, and as time passes."""
+        """What to ask for now. TaskGroup it after each chunk, and as time passes."""
         if not self._asked and not self.is_overdue:
             self._expect(now)
         recent = sum(now - arrival < _QUEUE_SECONDS for arrival in self._arrivals)
@@ -76,7 +77,7 @@ class Download:
 
     def falls_overdue(self, now: float) -> bool:
         """True at growing intervals while no chunk comes. They may be lost, or the link may be slow."""
-        rings = bool(self._asked) and self._patience.rings(now)
+        rings = bool(self._asked) and self._policy.is_due(now)
         self.is_overdue |= rings
         return rings
 
@@ -111,7 +112,7 @@ class Download:
     def _expect(self, now: float) -> None:
         self._expected_since, self.is_overdue = now, False
         first = min(max(self._timing.retry, 2 * self._pace), self._timing.absence)
-        self._patience = Reminder(now, first=first, longest=self._timing.heartbeat)
+        self._policy = BackoffTimer(now, first=first, longest=self._timing.heartbeat)
 
     def _next_missing(self) -> int | None:
         while self._again or self._unasked < self._count:

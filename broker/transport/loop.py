@@ -14,7 +14,7 @@ from typing import Any
 
 from pocketfed.broker.protocol.machine import Job, Machine
 from pocketfed.broker.transport.address import Access
-from pocketfed.broker.transport.link import Link, log
+from pocketfed.broker.transport.connection import Connection, log
 
 _TICK_SECONDS = 0.05
 _TICK_SECONDS_PER_LINK = 0.001  # A process that hosts hundreds of devices ticks less often.
@@ -25,19 +25,19 @@ def run_machines(
 ) -> None:
     """Return when every machine has finished. An exception from any, or from `on_tick`, closes them all."""
     with selectors.DefaultSelector() as selector, contextlib.closing(_Worker(selector)) as worker:
-        links = {Link(machine, access, selector) for machine, access in machines}
+        links = {Connection(machine, access, selector) for machine, access in machines}
         try:
-            _turn(links, selector, worker, on_tick)
+            _run_loop(links, selector, worker, on_tick)
         except BaseException as fault:
             for link in links:
                 link.close(fault, time.monotonic())
             raise
 
 
-def _turn(
-    links: set[Link], selector: selectors.BaseSelector, worker: "_Worker", on_tick: Callable[[], None]
+def _run_loop(
+    links: set[Connection], selector: selectors.BaseSelector, worker: "_Worker", on_tick: Callable[[], None]
 ) -> None:
-    def settle(link: Link) -> None:
+    def settle(link: Connection) -> None:
         machine = link.machine
         while machine.notices:
             log.info("%s", machine.notices.popleft())
@@ -70,26 +70,26 @@ def _turn(
 class _Worker:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="pocketfed-work")
-        self._finished: deque[tuple[Link, Job, Future[Any]]] = deque()
-        self._bell, self._ringer = socket.socketpair()
-        self._bell.setblocking(False)
-        self._ringer.setblocking(False)
-        selector.register(self._bell, selectors.EVENT_READ)
+        self._finished: deque[tuple[Connection, Job, Future[Any]]] = deque()
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_reader.setblocking(False)
+        self._wake_writer.setblocking(False)
+        selector.register(self._wake_reader, selectors.EVENT_READ)
 
-    def start(self, link: Link, job: Job) -> None:
-        def ring(future: Future[Any]) -> None:
+    def start(self, link: Connection, job: Job) -> None:
+        def wake(future: Future[Any]) -> None:
             self._finished.append((link, job, future))
             with contextlib.suppress(BlockingIOError):
-                self._ringer.send(b"!")
+                self._wake_writer.send(b"!")
 
-        self._thread.submit(job.run).add_done_callback(ring)
+        self._thread.submit(job.run).add_done_callback(wake)
 
-    def finished(self) -> list[tuple[Link, Job, Future[Any]]]:
+    def finished(self) -> list[tuple[Connection, Job, Future[Any]]]:
         with contextlib.suppress(BlockingIOError):
-            self._bell.recv(4096)
+            self._wake_reader.recv(4096)
         return [self._finished.popleft() for _ in range(len(self._finished))]
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)  # Waits, so that a commit under way is completed.
-        self._bell.close()
-        self._ringer.close()
+        self._wake_reader.close()
+        self._wake_writer.close()

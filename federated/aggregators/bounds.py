@@ -6,21 +6,23 @@ larger than the others counts, with a capped weight. Within the bounds FedAvg is
 
 import math
 import statistics
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pocketfed.core.arrays import Vector, norm
 from pocketfed.core.settings import TrainingSettings
 from pocketfed.runtime.manifest import Scale
 
 MARGIN = 30  # About halfway, in ratio, between an honest update and one inflated a thousandfold.
-MARGIN_OVER_LARGEST_CLIENT = 4
 MAX_GROWTH = 4  # Per attempt, so that one odd cohort cannot throw the bounds open.
 DECAY = 0.95
 FLOOR = 0.1  # Of the plan's sizes: near convergence most updates vanish while a hard client's does not.
 
 
 @dataclass(frozen=True)
-class Measure:
+class UpdateSize:
+    """An update's `norm`, and the norms of its two parts relative to its number of steps."""
+
     examples: int
     update_size: float
     statistics_size: float
@@ -32,18 +34,14 @@ def growth(examples: int, training: TrainingSettings) -> float:
     return math.sqrt(training.steps_for(examples) / training.batch_for(examples))
 
 
-def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> Measure:
-    """Norms, divided by their expected growth, so that clients of any size compare."""
+def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> UpdateSize:
+    """Measures an update so that clients of any size compare."""
     expected = growth(examples, training)
     trainable, others = norm(update[:trainable_size]), norm(update[trainable_size:])
-    return Measure(examples, trainable / expected, others / expected, trainable)
+    return UpdateSize(examples, trainable / expected, others / expected, trainable)
 
 
-def most_examples(scale: Scale) -> int:
-    return int(max(MARGIN * scale.typical_client, MARGIN_OVER_LARGEST_CLIENT * scale.largest_client))
-
-
-def objection(found: Measure, scale: Scale) -> str | None:
+def why_rejected(found: UpdateSize, scale: Scale) -> str | None:
     """Why an update is out of bounds, if it is."""
     for name, excess in _excesses(found, scale).items():
         if excess > MARGIN:
@@ -51,9 +49,9 @@ def objection(found: Measure, scale: Scale) -> str | None:
     return None
 
 
-def influence(found: Measure, scale: Scale, training: TrainingSettings) -> tuple[float, float]:
+def influence(found: UpdateSize, scale: Scale, training: TrainingSettings) -> tuple[float, float]:
     """An accepted update's weight in the mean, and a factor to scale it by: usually its examples, and 1."""
-    credited = min(found.examples, most_examples(scale))
+    credited = min(found.examples, scale.most_examples)
     # Claiming more examples must not buy a longer update without end.
     excess = max(_excesses(found, scale).values(), default=0.0)
     excess *= growth(found.examples, training) / growth(credited, training)
@@ -62,7 +60,7 @@ def influence(found: Measure, scale: Scale, training: TrainingSettings) -> tuple
     return min(credited, scale.largest_client * max(1.0, spare)), min(1.0, spare)
 
 
-def _excesses(found: Measure, scale: Scale) -> dict[str, float]:
+def _excesses(found: UpdateSize, scale: Scale) -> dict[str, float]:
     sizes = {
         "weights": (found.update_size, scale.update_size),
         "statistics": (found.statistics_size, scale.statistics_size),
@@ -70,21 +68,21 @@ def _excesses(found: Measure, scale: Scale) -> dict[str, float]:
     return {name: size / usual for name, (size, usual) in sizes.items() if usual > 0}
 
 
-@dataclass
-class Witnesses:
+@dataclass(frozen=True)
+class RecentUpdates:
     """How many devices there are, and the latest update of each that a round's attempts heard from."""
 
-    population: int = 0
-    seen: dict[str, Measure] = field(default_factory=dict)
+    population: int
+    seen: Mapping[str, UpdateSize]
 
     @property
     def may_widen(self) -> bool:
         return len(self.seen) >= min(2, self.population)
 
 
-def adjusted(scale: Scale, witnesses: Witnesses, *, planned: Scale, committed: bool) -> Scale:
+def next_scale(scale: Scale, recent: RecentUpdates, *, planned: Scale, committed: bool) -> Scale:
     """The scale for the next attempt. In a fleet of two or more, no single device can raise it."""
-    seen = list(witnesses.seen.values())
+    seen = list(recent.seen.values())
     if not seen:
         return scale
 
@@ -93,7 +91,7 @@ def adjusted(scale: Scale, witnesses: Witnesses, *, planned: Scale, committed: b
         return sorted(values)[-2:][0] if committed else statistics.median_low(values)
 
     def follow(now: float, observed: float, least: float) -> float:
-        if not witnesses.may_widen:
+        if not recent.may_widen:
             return max(least, min(observed, now))
         return max(least, min(observed, MAX_GROWTH * now) if now > 0 else observed)
 

@@ -33,7 +33,7 @@ _HISTORY_BYTES, _HISTORY_MODELS = 64 * 2**20, 256
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class PublishedModel:
     """Weights as devices hold them, and the name by which they say so."""
 
     digest: bytes
@@ -44,7 +44,7 @@ class Model:
         return self.digest[:8].hex()
 
     @classmethod
-    def of(cls, weights: Vector) -> "Model":
+    def of(cls, weights: Vector) -> "PublishedModel":
         return cls(hashlib.sha256(np.ascontiguousarray(weights, "<f4").data).digest(), weights)
 
 
@@ -64,7 +64,7 @@ class Downlink:
             if whole := encode_rounded(weights, self._spec, steps, np.rint):
                 self.whole, self._steps = whole, steps
         self.whole = self.whole or encode_exact(weights)
-        self.model = Model.of(decode_vector(self.whole, self._spec))
+        self.model = PublishedModel.of(decode_vector(self.whole, self._spec))
         if self._steps is not None:
             self._history[self.model.id] = self.whole
             while len(self._history) > min(_HISTORY_MODELS, max(2, _HISTORY_BYTES // len(self.whole))):

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from pocketfed.core.arrays import Array
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.errors import PeerError
 
 DENSE, SPARSE = 1, 2
 
@@ -36,15 +36,15 @@ def decode_integers(coding: int, payload: memoryview, count: int) -> Array:
     naturals, rest = _expand(payload, limit=2 * count)
     if coding == DENSE:
         if len(naturals) != count or rest:
-            raise PocketfedError(f"malformed: it does not code exactly {count:,} values")
+            raise PeerError(f"malformed: it does not code exactly {count:,} values")
         signed: Array = ((naturals >> 1) ^ -(naturals & 1)).view(f"i{naturals.itemsize}")
         return signed
     hits = np.cumsum(naturals, dtype=np.int64)
     if len(hits) and hits[-1] >= count:
-        raise PocketfedError(f"malformed: it places a value beyond the model's {count:,}")
+        raise PeerError(f"malformed: it places a value beyond the model's {count:,}")
     firsts = np.flatnonzero(np.diff(hits, prepend=-1))
     if len(rest) != -(-len(firsts) // 8):
-        raise PocketfedError("malformed: its signs do not match its values")
+        raise PeerError("malformed: its signs do not match its values")
     signs = 1 - 2 * np.unpackbits(np.frombuffer(rest, np.uint8), count=len(firsts)).view(np.int8)
     integers = np.zeros(count, np.int32)
     integers[hits[firsts]] = np.diff(firsts, append=len(hits)) * signs
@@ -63,22 +63,22 @@ def _squeeze(naturals: Array, strategy: int) -> bytes:
 
 def _expand(payload: memoryview, *, limit: int) -> tuple[Array, memoryview]:
     if len(payload) < _LENGTH.size:
-        raise PocketfedError("malformed: it is cut short")
+        raise PeerError("malformed: it is cut short")
     end, decoder = _LENGTH.size + _LENGTH.unpack_from(payload)[0], zlib.decompressobj(_RAW_DEFLATE)
     try:
         symbols = np.frombuffer(decoder.decompress(payload[_LENGTH.size : end], limit + 1), np.uint8)
     except zlib.error:
-        raise PocketfedError("malformed: its DEFLATE stream is corrupt") from None
+        raise PeerError("malformed: its DEFLATE stream is corrupt") from None
     if len(symbols) > limit:
-        raise PocketfedError("oversized: it would expand past the model's size")
+        raise PeerError("oversized: it would expand past the model's size")
     if not decoder.eof or decoder.unused_data or end > len(payload) or symbols[-1:].tolist() == [_MORE]:
-        raise PocketfedError("malformed: its DEFLATE stream does not end where it should")
+        raise PeerError("malformed: its DEFLATE stream does not end where it should")
     carries = np.flatnonzero(symbols == _MORE)
     if len(carries) == 0:
         return symbols, payload[end:]
     naturals = np.delete(symbols, carries).astype(np.int32)
     owners, times = np.unique(carries - np.arange(len(carries)), return_counts=True)
     if times.max() >= 2**31 // _MORE - 1:
-        raise PocketfedError("malformed: it holds a number beyond 31 bits")
+        raise PeerError("malformed: it holds a number beyond 31 bits")
     naturals[owners] += _MORE * times
     return naturals, payload[end:]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pocketfed.core.arrays import Array, Vector
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.errors import PeerError
 from pocketfed.federated.compression.integers import DENSE, SPARSE, decode_integers, encode_integers
 from pocketfed.runtime.model_spec import ModelSpec
 
@@ -52,23 +52,23 @@ def encode_rounded(
 
 
 def decode_vector(payload: bytes, spec: ModelSpec, base: Vector | None = None) -> Vector:
-    """A vector of exactly the model's size, not to be written to; or else a PocketfedError."""
+    """A vector of exactly the model's size, not to be written to; or else a PeerError."""
     if len(payload) < _HEADER.size:
-        raise PocketfedError("malformed: shorter than its header")
+        raise PeerError("malformed: shorter than its header")
     coding, declared = _HEADER.unpack_from(payload)
     if coding not in (_FLOAT32, DENSE, SPARSE):
-        raise PocketfedError(f"malformed: unknown coding {coding}")
+        raise PeerError(f"malformed: unknown coding {coding}")
     if declared != spec.size:
-        raise PocketfedError(f"wrong shape: {declared:,} values for a model of {spec.size:,}")
+        raise PeerError(f"wrong shape: {declared:,} values for a model of {spec.size:,}")
     rest = memoryview(payload)[_HEADER.size :]
     vector, rest = _floats(rest, spec.size if coding == _FLOAT32 else len(spec.layout()))
     if coding == _FLOAT32:
         if rest:
-            raise PocketfedError(f"malformed: {len(rest):,} bytes too long")
+            raise PeerError(f"malformed: {len(rest):,} bytes too long")
         return vector
     steps, vector = vector, np.empty(spec.size, np.float32)
     if not (np.isfinite(steps).all() and (steps >= 0).all()):
-        raise PocketfedError("malformed: a step is negative or not finite")
+        raise PeerError("malformed: a step is negative or not finite")
     for place in _exact(spec, steps):
         vector[place], rest = _floats(rest, place.stop - place.start)
     stepped = list(_stepped(spec, steps))
@@ -109,5 +109,5 @@ def _exact(spec: ModelSpec, steps: Vector) -> list[slice]:
 
 def _floats(payload: memoryview, count: int) -> tuple[Vector, memoryview]:
     if len(payload) < 4 * count:
-        raise PocketfedError("malformed: it is cut short")
+        raise PeerError("malformed: it is cut short")
     return np.frombuffer(payload, "<f4", count), payload[4 * count :]

@@ -12,7 +12,6 @@ import numpy as np
 
 from pocketfed.core.errors import PocketfedError, missing_install
 from pocketfed.core.settings import Settings
-from pocketfed.federated.secagg.formats import MAX_MEMBERS
 from pocketfed.runtime.manifest import Budget
 
 _ORDERS = [1.25, 1.5, 1.75, *np.arange(2, 8, 0.25), *range(8, 64), 128, 256, 512, 1024, 4096]
@@ -30,13 +29,7 @@ def calibrate(settings: Settings) -> Budget | None:
     while high > 1.001 * low:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if epsilon_after(settings, middle, rounds) <= epsilon else (middle, high)
-    return Budget(noise_multiplier=high, rounds=rounds, expected_cohort=expected_cohort(settings))
-
-
-def expected_cohort(settings: Settings) -> float:
-    """What a private round's sum is divided by."""
-    cohort = settings.training.fraction * (settings.fleet.min_devices or 1)
-    return min(cohort, MAX_MEMBERS) if settings.privacy.secure_aggregation else cohort
+    return Budget(noise_multiplier=high, rounds=rounds, expected_cohort=settings.expected_cohort)
 
 
 def epsilon_after(settings: Settings, noise_multiplier: float, rounds: int) -> float:

@@ -1,13 +1,12 @@
 """DP-FedAvg (McMahan et al., 2018) with adaptive clipping (Andrew et al., 2021).
 
-A contribution is the clipped update and one more value, a vote on whether the bound was wide enough. The
-same noise covers both, so the accounting is that of a single Gaussian mechanism.
+A contribution is the clipped update and one more value, an indicator of whether the bound was wide enough.
+The same noise covers both, so the accounting is that of a single Gaussian mechanism.
 """
 
 import logging
 import math
 import secrets
-from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +16,15 @@ from pocketfed.federated.privacy.accounting import epsilon_after
 from pocketfed.runtime.manifest import Manifest
 
 FIRST_CLIP = 0.1  # It may not depend on the data, so it starts low and moves fast.
-BEARABLE = 1.0
+NOISE_OVER_WEIGHTS = 1.0
 _SMALL_WEIGHT = 0.01  # So that a model that starts from zeros can get going.
-_HOPELESS = 5.0
+_TOO_NOISY = 5.0
 
 log = logging.getLogger("pocketfed")
 
 
 class Mechanism:
-    """One round's, with the bound `clip` that earlier rounds have led to."""
+    """One round's Gaussian mechanism, with the bound `clip` that earlier rounds have led to."""
 
     def __init__(self, manifest: Manifest, clip: float | None) -> None:
         assert manifest.budget is not None
@@ -33,19 +32,19 @@ class Mechanism:
         self._gain = manifest.settings.server.gain
         self.clip = fixed or clip or FIRST_CLIP
         self.size, self.denominator = manifest.model.size + 1, self._budget.expected_cohort
-        # Loud enough to be heard through the noise; at its loudest, it costs 12% more noise.
-        loudness = min(0.5, max(0.05, 10 * self._budget.noise_multiplier / self.denominator))
-        self._vote = 0.0 if fixed else loudness * self.clip
-        self.sensitivity = math.hypot(self.clip, self._vote)
+        # Large enough to show through the noise; at its largest, it costs 12% more noise.
+        indicator_weight = min(0.5, max(0.05, 10 * self._budget.noise_multiplier / self.denominator))
+        self._indicator = 0.0 if fixed else indicator_weight * self.clip
+        self.sensitivity = math.hypot(self.clip, self._indicator)
         self.deviation = self._budget.noise_multiplier * self.sensitivity
 
     def contribution(self, update: Vector) -> Vector:
-        """Its norm is at most `sensitivity`, whatever the update. One that is not finite counts as 0."""
+        """Clips an update, so that its norm is at most `sensitivity`. One that is not finite counts as 0."""
         length, result = norm(update), np.zeros(self.size, np.float32)
         if math.isfinite(length):
             # The margin covers float32's rounding.
             np.multiply(update, (1 - 1e-6) * self.clip / max(length, self.clip), out=result[:-1])
-            result[-1] = (1 - 1e-6) * (self._vote if length <= self.clip else -self._vote)
+            result[-1] = (1 - 1e-6) * (self._indicator if length <= self.clip else -self._indicator)
         return result
 
     def noise(self) -> NDArray[np.float64]:
@@ -56,15 +55,19 @@ class Mechanism:
         pairs: NDArray[np.float64] = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
         return pairs[: self.size]
 
+    def noisy_mean(self, total: NDArray[np.float64]) -> Vector:
+        """What may be released of the sum of a round's contributions."""
+        return ((total + self.noise()) / self.denominator).astype(np.float32)
+
     def next_clip(self, noisy_mean: Vector, weights: Vector, round_number: int) -> float:
         """A step towards the median of the updates' norms, as far as the model can bear the noise."""
-        if not self._vote:
+        if not self._indicator:
             return self.clip
-        balance = min(1.0, max(-1.0, float(noisy_mean[-1]) / self._vote))
+        balance = min(1.0, max(-1.0, float(noisy_mean[-1]) / self._indicator))
         wanted = self.clip * math.exp(-max(0.1, round_number**-0.5) * balance)
-        return max(1e-9, min(wanted, self._bearable_clip(weights), 1e6))
+        return max(1e-9, min(wanted, self._largest_clip(weights), 1e6))
 
-    def _bearable_clip(self, weights: Vector) -> float:
+    def _largest_clip(self, weights: Vector) -> float:
         """Noise harms the model, which lengthens the updates, which raises the bound and so the noise.
 
         That spiral is cut where a whole run's noise would be as large as the weights themselves.
@@ -72,12 +75,9 @@ class Mechanism:
         if (gain := self._gain) is None:
             return math.inf
         noise_per_clip = gain * self.deviation / self.clip / self.denominator * math.sqrt(self._budget.rounds)
-        return BEARABLE * max(_SMALL_WEIGHT, norm(weights) / math.sqrt(len(weights))) / noise_per_clip
-
-
-def poisson_sample(eligible: Collection[str], probability: float) -> list[str]:
-    source = secrets.SystemRandom()
-    return [client for client in sorted(eligible) if source.random() < probability]
+        return (
+            NOISE_OVER_WEIGHTS * max(_SMALL_WEIGHT, norm(weights) / math.sqrt(len(weights))) / noise_per_clip
+        )
 
 
 def spent(manifest: Manifest, rounds: int) -> float | None:
@@ -99,9 +99,9 @@ def announce(manifest: Manifest) -> None:
     )
     if manifest.settings.training.rounds > budget.rounds:
         log.warning(f"privacy: the budget is spent with round {budget.rounds:,}, so training stops there")
-    if overall > _HOPELESS:
+    if overall > _TOO_NOISY:
         log.warning(
-            f"privacy: above {_HOPELESS:g} times over the run, noise drowns the signal. "
+            f"privacy: above {_TOO_NOISY:g} times over the run, noise drowns the signal. "
             "It takes more devices, a smaller model or a larger epsilon."
         )
 

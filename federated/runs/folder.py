@@ -21,7 +21,7 @@ RUN_FORMAT: Literal[1] = 1
 RECORD, PLAN, CHECKPOINT = "run.json", "plan", "checkpoint.npz"
 METRICS, WEIGHTS, LOCK = "metrics.jsonl", "weights.npz", ".lock"
 
-Kind = Literal["simulation", "fleet"]
+RunKind = Literal["simulation", "fleet"]
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,14 @@ class RunRecord:
     """`test` is the test set's fingerprint. `label_mix` is known only where the data is on this machine."""
 
     format: Literal[1] = RUN_FORMAT
-    kind: Kind
+    kind: RunKind
     test: Digest | None
     label_mix: tuple[ClientMix, ...] = ()
 
     @classmethod
-    def of(cls, kind: Kind, test: Examples | None, mix: Mapping[str, list[int]] | None = None) -> "RunRecord":
+    def of(
+        cls, kind: RunKind, test: Examples | None, mix: Mapping[str, list[int]] | None = None
+    ) -> "RunRecord":
         return cls(
             kind=kind,
             test=None if test is None else fingerprint([test.x, test.y]),

@@ -42,7 +42,7 @@ def start_ledger(plan: Path) -> None:
 @contextlib.contextmanager
 def spending(plan: Path, run: RunWriter) -> Iterator[Callable[[int], None]]:
     """Yields the function that records how many rounds are released."""
-    if run.plan.manifest.budget is None:
+    if not run.plan.manifest.uses_dp:
         yield lambda rounds: None
         return
     with contextlib.ExitStack() as stack:

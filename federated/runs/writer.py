@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import remove_drafts, to_json, to_npz, write_atomically
 from pocketfed.core.records import differences, plain
+from pocketfed.core.settings import Settings
 from pocketfed.core.unused import in_effect
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.round_metrics import RoundMetrics
@@ -109,7 +110,7 @@ def open_run(
 
 
 def _started(path: Path, plan: Plan, record: RunRecord) -> RunWriter:
-    if plan.manifest.budget is not None:  # The budget does not cover it.
+    if plan.manifest.uses_dp:  # The budget does not cover it.
         record = dataclasses.replace(record, label_mix=())
     with explained(f"cannot write to {path}"):
         write_atomically(path / RECORD, to_json(record))
@@ -125,10 +126,14 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
             (run.path / name).unlink(missing_ok=True)
         return _started(run.path, wanted, record)
     plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds, min_devices=min_devices)
-    if found := list(_changes(plan.manifest, run.record(), wanted.manifest, record)):
-        raise PocketfedError(
-            f"{run.path} holds a different run ({'; '.join(found[:4])}); choose another --out"
-        )
+    changes = _changed_settings(plan.manifest.settings, wanted.manifest.settings)
+    # Other settings would also change the model or the data, and to say so would only repeat the cause.
+    changes = changes or list(_changed_origins(plan.manifest, wanted.manifest))
+    if run.record().kind != record.kind:
+        changes.insert(0, f"it is a {run.record().kind}'s, not a {record.kind}'s")
+    elif not changes and run.record().test != record.test:
+        changes = ["the test data has changed"]
+    _refuse(run.path, changes)
     plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
     # From now on, the fuller digest of the code counts.
     plan = dataclasses.replace(
@@ -139,29 +144,37 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
     return RunWriter(run.path, plan, checkpoint)
 
 
-def _changes(
-    stored: Manifest, stored_record: RunRecord, wanted: Manifest, record: RunRecord
-) -> Iterator[str]:
-    if stored_record.kind != record.kind:
-        yield f"it is a {stored_record.kind}'s, not a {record.kind}'s"
-    settings = [
-        f"{key} was {was!r}, now {now!r}"
-        for key, was, now in differences(in_effect(stored.settings), in_effect(wanted.settings))
-    ]
-    yield from settings
-    if not settings:  # Otherwise these would only repeat the cause.
-        code, new_code = stored.origin.model_code or "", wanted.origin.model_code or ""
-        # Format 1's digest covers the model's file alone. A fuller one opens with its second half.
-        if code != new_code and code[32:] != new_code[:32]:
-            yield "the model's code has changed"
-        for what, was, now in (
-            ("the model's layout", stored.model, wanted.model),
-            ("the model's starting point", stored.origin.initial_weights, wanted.origin.initial_weights),
-            ("the training data", stored.origin.data, wanted.origin.data),
-            ("the test data", stored_record.test, record.test),
-        ):
-            if was != now:
-                yield f"{what} has changed"
+def require_same_settings(run: Run, wanted: Settings) -> None:
+    """Refuses to go on with `run` if an experiment's settings differ from those that it was started with."""
+    stored = run.manifest().settings
+    fleet = dataclasses.replace(
+        wanted.fleet, min_devices=wanted.fleet.min_devices or stored.fleet.min_devices
+    )
+    _refuse(run.path, _changed_settings(stored, dataclasses.replace(wanted, fleet=fleet).without_folders()))
+
+
+def _refuse(path: Path, changes: list[str]) -> None:
+    if changes:
+        raise PocketfedError(f"{path} holds a different run ({'; '.join(changes[:4])}); choose another --out")
+
+
+def _changed_settings(stored: Settings, wanted: Settings) -> list[str]:
+    found = differences(in_effect(stored), in_effect(wanted))
+    return [f"{key} was {was!r}, now {now!r}" for key, was, now in found if key != "training.rounds"]
+
+
+def _changed_origins(stored: Manifest, wanted: Manifest) -> Iterator[str]:
+    code, new_code = stored.origin.model_code or "", wanted.origin.model_code or ""
+    # Format 1's digest covers the model's file alone. A fuller one opens with its second half.
+    if code != new_code and code[32:] != new_code[:32]:
+        yield "the model's code has changed"
+    for what, was, now in (
+        ("the model's layout", stored.model, wanted.model),
+        ("the model's starting point", stored.origin.initial_weights, wanted.origin.initial_weights),
+        ("the training data", stored.origin.data, wanted.origin.data),
+    ):
+        if was != now:
+            yield f"{what} has changed"
 
 
 def _by_round(content: bytes) -> dict[int, bytes]:

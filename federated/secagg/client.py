@@ -1,30 +1,32 @@
-"""A device's side of one secure sum. It trusts nothing that the collector says, and takes each step once."""
+"""A device's side of one secure sum. It trusts nothing that the server says, and takes each step once."""
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from pocketfed.core.errors import PocketfedError
-from pocketfed.federated.secagg import formats, shamir
-from pocketfed.federated.secagg.formats import KEY_BYTES, SHARE_BYTES, Step, Words, pack_group, pieces
-from pocketfed.federated.secagg.keys import KeyPair, apply_masks, derive
+from pocketfed.core.arrays import Words
+from pocketfed.core.errors import PeerError
+from pocketfed.core.settings import MAX_SECURE_COHORT
+from pocketfed.federated.secagg import crypto, formats
+from pocketfed.federated.secagg.crypto import KeyPair, apply_masks, derive
+from pocketfed.federated.secagg.formats import KEY_BYTES, SHARE_BYTES, Step, pack_group, pieces
 
 
-class Member:
+class SecAggClient:
     """`terms` is whatever all members must have been told alike. No sum is of fewer than `least` of them."""
 
     def __init__(self, words: Words, *, terms: bytes, least: int) -> None:
         self._words, self._terms, self._least = words, terms, max(2, least)
-        self._sealing, self._masking = KeyPair(shamir.new_secret()), KeyPair(shamir.new_secret())
-        self._seed = shamir.new_secret()
+        self._sealing, self._masking = KeyPair(crypto.new_secret()), KeyPair(crypto.new_secret())
+        self._seed = crypto.new_secret()
         self._steps = iter(formats.STEPS)
         self._entry = self._sealing.public + self._masking.public
-        self.greeting = self._entry + formats.seed_hash(self._seed)
+        self.public_keys = self._entry + formats.seed_hash(self._seed)
 
     def answer(self, step: Step, content: bytes) -> bytes:
-        """After a PocketfedError, whose message says what was wrong, it answers nothing more."""
+        """After a PeerError, whose message says what was wrong, it answers nothing more."""
         steps, self._steps = self._steps, iter(())
         if step != next(steps, None):
-            raise PocketfedError(f"the step {step!r} is out of turn")
+            raise PeerError(f"the step {step!r} is out of turn")
         answer: bytes = getattr(self, f"_{step}")(content)
         self._steps = steps
         return answer
@@ -32,18 +34,16 @@ class Member:
     def _share(self, roster: bytes) -> bytes:
         """For each peer, shares of our two secrets that only it can open."""
         header, entries = roster[: formats.ROSTER_HEADER_BYTES], roster[formats.ROSTER_HEADER_BYTES :]
-        self._threshold, self._collector = int.from_bytes(header[:2], "little"), header[2:]
+        self._threshold, self._server_key = int.from_bytes(header[:2], "little"), header[2:]
         count = len(entries) // formats.ENTRY_BYTES
         self._roster = pieces(entries, count, formats.ENTRY_BYTES)
         if self._threshold < self._least:
-            raise PocketfedError(
-                f"a threshold of {self._threshold} is below this device's least, {self._least}"
-            )
+            raise PeerError(f"a threshold of {self._threshold} is below this device's least, {self._least}")
         # With a majority as the threshold, no two groups can be told different stories.
-        if not count / 2 < self._threshold <= count <= formats.MAX_MEMBERS:
-            raise PocketfedError(f"a threshold of {self._threshold} does not suit {count} members")
+        if not count / 2 < self._threshold <= count <= MAX_SECURE_COHORT:
+            raise PeerError(f"a threshold of {self._threshold} does not suit {count} members")
         if self._entry not in self._roster or len(set(pieces(entries, 2 * count, KEY_BYTES))) != 2 * count:
-            raise PocketfedError("the roster lacks this device's keys, or repeats a key")
+            raise PeerError("the roster lacks this device's keys, or repeats a key")
         self._own, self._context = self._roster.index(self._entry), formats.context_of(self._terms, roster)
         self._seals = {
             peer: AESGCM(self._sealing.agree(entry[:KEY_BYTES], self._context))
@@ -51,7 +51,7 @@ class Member:
             if peer != self._own
         }
         dealt = [
-            shamir.deal(s, members=count, threshold=self._threshold)
+            crypto.deal(s, members=count, threshold=self._threshold)
             for s in (self._seed, self._masking.secret)
         ]
         shares = [seed + key for seed, key in zip(*dealt, strict=True)]
@@ -82,8 +82,8 @@ class Member:
 
     def _reveal(self, content: bytes) -> bytes:
         """Once enough were told the same: a share of each peer's seed or of its key, and never of both."""
-        witnesses, proofs = self._group(content, within=self._summed)
-        peers, summed = self._others(witnesses), set(self._summed)
+        confirmed, proofs = self._group(content, within=self._summed)
+        peers, summed = self._others(confirmed), set(self._summed)
         for peer, proof in zip(peers, pieces(proofs, len(peers), formats.TAG_BYTES), strict=True):
             self._open(1, peer, proof, self._view)
         shares = b"".join(
@@ -91,17 +91,15 @@ class Member:
             for peer in self._sharers
         )
         # Sealed, so that the broker cannot remove the masks too.
-        seal = AESGCM(self._sealing.agree(self._collector, self._context))
+        seal = AESGCM(self._sealing.agree(self._server_key, self._context))
         return seal.encrypt(formats.nonce(2, self._own, 0), shares, b"")
 
     def _group(self, content: bytes, *, within: list[int]) -> tuple[list[int], bytes]:
         group, rest = formats.unpack_group(content, len(self._roster))
         if len(group) < self._threshold:
-            raise PocketfedError(
-                f"only {len(group)} members are left, below the threshold of {self._threshold}"
-            )
+            raise PeerError(f"only {len(group)} members are left, below the threshold of {self._threshold}")
         if self._own not in group or not set(group) <= set(within):
-            raise PocketfedError("the group leaves this device out, or brings back one that had left")
+            raise PeerError("the group leaves this device out, or brings back one that had left")
         return group, rest
 
     def _others(self, group: list[int]) -> list[int]:
@@ -114,6 +112,4 @@ class Member:
         try:
             return self._seals[peer].decrypt(formats.nonce(step, peer, self._own), box, view)
         except InvalidTag:
-            raise PocketfedError(
-                f"member {peer} was told something else, or its message was altered"
-            ) from None
+            raise PeerError(f"member {peer} was told something else, or its message was altered") from None

@@ -1,24 +1,19 @@
-"""The layout of what members and the collector send each other. Members are numbered by the roster."""
+"""The layout of what members and the server send each other. Members are numbered by the roster."""
 
 import hashlib
 import struct
 from collections.abc import Collection
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from pocketfed.core.errors import PeerError
 
-from pocketfed.core.errors import PocketfedError
-
-Words = NDArray[np.uint32]
 Step = Literal["share", "mask", "confirm", "reveal"]
 
 STEPS: tuple[Step, ...] = ("share", "mask", "confirm", "reveal")
-MAX_MEMBERS = 1000  # Each member's work grows with the cohort.
 KEY_BYTES, TAG_BYTES, SHARE_BYTES = 32, 16, 32
 ENTRY_BYTES = 2 * KEY_BYTES  # In the roster: the key for sealing, then the key for masks.
-ROSTER_HEADER_BYTES = 2 + KEY_BYTES  # The threshold, and the collector's key.
-GREETING_BYTES = ENTRY_BYTES + TAG_BYTES  # An entry, and a hash of the member's own seed.
+ROSTER_HEADER_BYTES = 2 + KEY_BYTES  # The threshold, and the server's key.
+KEYS_BYTES = ENTRY_BYTES + TAG_BYTES  # An entry, and a hash of the member's own seed.
 SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
 
 
@@ -44,11 +39,11 @@ def unpack_group(content: bytes, members: int) -> tuple[list[int], bytes]:
     length = -(-members // 8)
     bits = int.from_bytes(content[:length], "little")
     if len(content) < length or bits >> members:
-        raise PocketfedError("malformed: a group does not fit the roster")
+        raise PeerError("malformed: a group does not fit the roster")
     return [member for member in range(members) if bits >> member & 1], content[length:]
 
 
 def pieces(content: bytes, count: int, size: int) -> list[bytes]:
     if len(content) != count * size:
-        raise PocketfedError(f"malformed: {len(content):,} bytes where {count * size:,} belong")
+        raise PeerError(f"malformed: {len(content):,} bytes where {count * size:,} belong")
     return [content[start : start + size] for start in range(0, len(content), size)]

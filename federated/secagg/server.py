@@ -4,22 +4,23 @@ import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from pocketfed.core.errors import PocketfedError
-from pocketfed.federated.secagg import formats, shamir
-from pocketfed.federated.secagg.formats import ENTRY_BYTES, KEY_BYTES, Step, Words, pack_group, pieces
-from pocketfed.federated.secagg.keys import KeyPair, apply_masks, derive
+from pocketfed.core.arrays import Words
+from pocketfed.core.errors import PeerError
+from pocketfed.federated.secagg import crypto, formats
+from pocketfed.federated.secagg.crypto import KeyPair, apply_masks, derive
+from pocketfed.federated.secagg.formats import ENTRY_BYTES, KEY_BYTES, Step, pack_group, pieces
 
 
-class Collector:
+class SecAggServer:
     """For each step in turn: `questions`, then `take` for each answer that comes. Then `total`."""
 
-    def __init__(self, greetings: dict[str, bytes], *, terms: bytes, threshold: int, size: int) -> None:
-        self._devices = sorted(greetings)
+    def __init__(self, client_keys: dict[str, bytes], *, terms: bytes, threshold: int, size: int) -> None:
+        self._devices = sorted(client_keys)
         self._numbers = {device: number for number, device in enumerate(self._devices)}
-        self._greetings = [greetings[device] for device in self._devices]
+        self._client_keys = [client_keys[device] for device in self._devices]
         self._threshold = threshold
-        self._keys = KeyPair(shamir.new_secret())
-        entries = b"".join(greeting[:ENTRY_BYTES] for greeting in self._greetings)
+        self._keys = KeyPair(crypto.new_secret())
+        entries = b"".join(public_keys[:ENTRY_BYTES] for public_keys in self._client_keys)
         self._roster = threshold.to_bytes(2, "little") + self._keys.public + entries
         self._context = formats.context_of(terms, self._roster)
         self._sum: Words = np.zeros(size, np.uint32)
@@ -61,31 +62,32 @@ class Collector:
     def total(self) -> Words:
         holders, summed = self._done("reveal")[: self._threshold], self._done("mask")
         if len(holders) < self._threshold:
-            raise PocketfedError(f"{len(holders)} members' shares cannot remove the masks")
-        weights, add, subtract = shamir.lagrange_weights(holders), list[bytes](), list[bytes]()
+            raise PeerError(f"{len(holders)} members' shares cannot remove the masks")
+        weights, add, subtract = crypto.lagrange_weights(holders), list[bytes](), list[bytes]()
         for place, member in enumerate(self._done("share")):
-            secret = shamir.recover([self._answers["reveal"][holder][place] for holder in holders], weights)
-            greeting = self._greetings[member]
-            if member in summed and formats.seed_hash(secret) == greeting[ENTRY_BYTES:]:
+            secret = crypto.recover([self._answers["reveal"][holder][place] for holder in holders], weights)
+            public_keys = self._client_keys[member]
+            if member in summed and formats.seed_hash(secret) == public_keys[ENTRY_BYTES:]:
                 subtract.append(derive(secret, self._context))
             elif (
-                member not in summed and (absent := KeyPair(secret)).public == greeting[KEY_BYTES:ENTRY_BYTES]
+                member not in summed
+                and (absent := KeyPair(secret)).public == public_keys[KEY_BYTES:ENTRY_BYTES]
             ):
                 for peer in summed:  # The masks that it would have cancelled.
-                    key = absent.agree(self._greetings[peer][KEY_BYTES:ENTRY_BYTES], self._context)
+                    key = absent.agree(self._client_keys[peer][KEY_BYTES:ENTRY_BYTES], self._context)
                     (add if peer > member else subtract).append(key)
             else:
-                raise PocketfedError(f"the shares of device {self._devices[member]}'s secret do not agree")
+                raise PeerError(f"the shares of device {self._devices[member]}'s secret do not agree")
         total = self._sum.copy()
         apply_masks(total, add=add, subtract=subtract)
         return total
 
     def _open(self, member: int, box: bytes) -> bytes:
-        seal = AESGCM(self._keys.agree(self._greetings[member][:KEY_BYTES], self._context))
+        seal = AESGCM(self._keys.agree(self._client_keys[member][:KEY_BYTES], self._context))
         try:
             return seal.decrypt(formats.nonce(2, member, 0), box, b"")
         except InvalidTag:
-            raise PocketfedError("malformed: its shares do not open") from None
+            raise PeerError("malformed: its shares do not open") from None
 
     def _done(self, step: Step) -> list[int]:
         return sorted(self._answers[step])

@@ -62,7 +62,8 @@ def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batc
         if not excess.max() <= 1:
             name = spec.tensors[list(spec.layout())[excess.argmax()]].name
             return f"the update of {name} is off by {errors[excess.argmax()]:.1e} of its size"
-    scores = (learner.evaluate(weights, batch).loss, runtime.evaluate(weights, batch).loss)
+    labels = learner.spec.labels_per_example(batch.y).sum()
+    scores = [float(each.evaluate(weights, batch)["loss"].sum() / labels) for each in (learner, runtime)]
     for what, (keras_loss, loss) in {"training": (expected.loss, trained.loss), "test": scores}.items():
         if not np.isclose(loss, keras_loss, rtol=_TOLERANCE, atol=1e-5):
             return f"its {what} loss is {loss:.6g}, not {keras_loss:.6g}"

@@ -16,7 +16,6 @@ from pocketfed.models.training.loading import build_model, reporting_faults, see
 from pocketfed.models.training.project import Project
 from pocketfed.models.training.stateless import learning_batch_norms, refusal
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
-from pocketfed.runtime.signatures import Score
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
 _MOST_ROWS = 256
@@ -99,15 +98,15 @@ class Learner:
         )
         return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0), loss_sum
 
-    def evaluate(self, weights: Vector, examples: Examples) -> Score:
+    def evaluate(self, weights: Vector, examples: Examples) -> dict[str, Array]:
+        """Each example's summed `loss` and its number of `correct` labels."""
         self.spec.check_vector(weights)
         tensors = self._named("weight", self._split(weights))
-        loss, correct = np.zeros((2, len(examples)))
-        for start in range(0, len(examples), _MOST_ROWS):
-            rows = slice(start, start + _MOST_ROWS)
-            scores = self.scoring(tensors | {"x": examples.x[rows], "y": examples.y[rows]})
-            loss[rows], correct[rows] = scores["loss"], scores["correct"]
-        return Score.of(self.spec, examples.y, loss=loss, correct=correct)
+        parts = (
+            examples.take(slice(start, start + _MOST_ROWS)) for start in range(0, len(examples), _MOST_ROWS)
+        )
+        scores = [self.scoring(tensors | vars(part)) for part in parts]
+        return {name: np.concatenate([each[name] for each in scores]) for name in ("loss", "correct")}
 
     def own_code(self) -> contextlib.AbstractContextManager[None]:
         """Call the Keras model within this, since its layers may import the modules beside its file."""

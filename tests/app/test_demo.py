@@ -13,8 +13,8 @@ import pocketfed
 from pocketfed.cli.main import main
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.operations.demo import QUICKSTART
+from pocketfed.runtime.litert import ServerStep
 from pocketfed.runtime.plan import read_plan
-from pocketfed.runtime.server_step import ServerStep
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, relative_error, rounds_in, write_devices
 

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from pocketfed import PocketfedError
 from pocketfed.broker.protocol import messages
-from pocketfed.broker.protocol.messages import Chunk, PeerError, decode, encode
+from pocketfed.broker.protocol.messages import Chunk, decode, encode
 from pocketfed.broker.protocol.timing import Timing
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob, ChunkQueue, Download
 from pocketfed.broker.transport.address import parse_url
-from pocketfed.broker.transport.link import backoff
+from pocketfed.broker.transport.connection import backoff
+from pocketfed.core.errors import PeerError
 from pocketfed.core.names import is_name
 from pocketfed.runtime.manifest import BlobRef
 from tests.support.fleets import demo_plan, write_devices

@@ -9,9 +9,10 @@ import pytest
 from pocketfed.broker.protocol.messages import Chunk, Orders, Status, decode
 from pocketfed.core.records import plain
 from pocketfed.edge_client.worker import LocalWorker
+from pocketfed.federated.aggregators.secure import first_limit
 from pocketfed.federated.compression.payload import decode_vector
 from pocketfed.federated.privacy.mechanism import Mechanism, spent
-from pocketfed.federated.secagg.fixed_point import FixedPoint, first_limit
+from pocketfed.federated.secagg.fixed_point import FixedPoint
 from tests.support.fleets import recompute, relative_error, sample, write_devices
 from tests.support.network import Network
 from tests.support.specs import private_plan
@@ -68,7 +69,7 @@ def test_clipped_updates_count_equally_over_a_denominator_that_dropouts_do_not_c
     network, plan, board, devices = start(
         tmp_path, files, special, privacy__epsilon=2.0, privacy__clip=0.05, **changes
     )
-    network.run(lambda: board.call is not None)
+    network.run(lambda: board.group is not None)
     network.kill(devices["f"])
     network.run(lambda: board.commits)
     updates = [next(recompute(plan, files, [name])) - board.start.weights for name in "abcde"]
@@ -98,7 +99,7 @@ def test_a_private_run_publishes_only_what_is_accounted_for(tmp_path, files):
 
 def test_under_dp_a_failed_secure_sum_spends_its_round_and_is_not_drawn_again(tmp_path, files):
     network, _, board, devices = start(tmp_path, files, privacy__epsilon=2.0, **SECURE)
-    network.run(lambda: board.call is not None)
+    network.run(lambda: board.group is not None)
     for name in "abc":
         network.kill(devices[name])
     network.run(lambda: board.commits)

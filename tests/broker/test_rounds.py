@@ -120,7 +120,7 @@ def test_a_fixed_deadline_leaves_the_slow_out_and_says_why(network, files):
 def test_a_device_that_never_answers_does_not_hold_the_round(network, files, fate):
     board = network.coordinator(plan_of(rounds=1))
     devices = join(network, files)
-    network.run(lambda: board.call is not None)
+    network.run(lambda: board.group is not None)
     if fate == "dies":
         network.kill(devices["b"])
     devices["b"].job_seconds = 10**6
@@ -131,7 +131,7 @@ def test_a_device_that_never_answers_does_not_hold_the_round(network, files, fat
 def test_below_the_quorum_the_round_is_retried_once_devices_return(network, files):
     plan = plan_of(rounds=1, fleet__quorum=0.75)
     board, devices = network.coordinator(plan), join(network, files)
-    network.run(lambda: board.call is not None)
+    network.run(lambda: board.group is not None)
     network.kill(devices["a"])
     network.kill(devices["b"])
     network.wait(60)
@@ -262,7 +262,7 @@ def test_a_device_trains_only_while_its_owner_allows(network, files):
     devices = join(
         network, files, a={"seconds": 0.5}, b={"may_train": lambda: allowed["now"], "seconds": 0.4}
     )
-    network.run(lambda: board.call is not None and board.call.pending["b"].progress == 0)
+    network.run(lambda: board.group is not None and board.group.pending["b"].progress == 0)
     network.wait(0.1)
     allowed["now"] = False
     network.run(lambda: len(board.commits) == 2)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketfed.federated.best_round import SERVER, BestRound, ClientScore
+from pocketfed.federated.evaluation import SERVER, BestRound, ClientScore
 
 shares = st.floats(0, 1)
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pocketfed import PocketfedError
-from pocketfed.federated.compression.downloads import Downlink, Model
+from pocketfed import PeerError
+from pocketfed.federated.compression.downloads import Downlink, PublishedModel
 from pocketfed.federated.compression.integers import DENSE, SPARSE, decode_integers, encode_integers
 from pocketfed.federated.compression.payload import decode_vector, exact_size
 from pocketfed.federated.compression.uploads import MAX_NOISE, encode_update
@@ -114,7 +114,7 @@ def test_every_device_gets_the_same_model_whatever_it_held_and_no_error_piles_up
         decoded = (
             decode_vector(payload, SPEC, base.weights) if payload else decode_vector(downlink.whole, SPEC)
         )
-        held[device] = Model.of(decoded)
+        held[device] = PublishedModel.of(decoded)
         assert held[device].id == downlink.model.id
         error = np.sqrt(np.mean((decoded - weights) ** 2) / np.mean(weights**2))
         assert error <= {"none": 0, "safe": 0.01, "max": 0.25}[level]
@@ -133,11 +133,11 @@ def test_corrupt_bytes_are_refused_or_give_a_vector_of_the_right_size(level, dat
     place = st.integers(0, 80) | st.integers(0, len(payload) - 1)
     for at, byte in data.draw(st.lists(st.tuples(place, st.integers(0, 255)), max_size=3)):
         payload[at] = byte
-    with contextlib.suppress(PocketfedError):
+    with contextlib.suppress(PeerError):
         assert decode_vector(bytes(payload), SPEC).shape == (SPEC.size,)
     for wrong_length in payload[: data.draw(place)], payload + b"\0":
         if payload == encoded(UPDATE, LEVELS[level]):
-            with pytest.raises(PocketfedError):
+            with pytest.raises(PeerError):
                 decode_vector(bytes(wrong_length), SPEC)
 
 
@@ -147,7 +147,7 @@ def test_a_payload_that_would_expand_is_refused_before_memory_is_spent(coding):
     payload = struct.pack("<II4fI", coding, SPEC.size, 1, 1, 1, 1, len(bomb)) + bomb
     assert len(payload) < exact_size(SPEC.size)
     tracemalloc.start()
-    with pytest.raises(PocketfedError, match="would expand past the model's size"):
+    with pytest.raises(PeerError, match="would expand past the model's size"):
         decode_vector(payload, SPEC)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

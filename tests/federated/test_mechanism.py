@@ -10,7 +10,13 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from pocketfed import PocketfedError
-from pocketfed.federated.privacy.mechanism import BEARABLE, Mechanism, announce, poisson_sample, spent
+from pocketfed.federated.aggregators import aggregator_for
+from pocketfed.federated.privacy.mechanism import (
+    NOISE_OVER_WEIGHTS,
+    Mechanism,
+    announce,
+    spent,
+)
 from tests.support.specs import manifest_of, private_plan
 
 
@@ -88,11 +94,12 @@ def test_the_bound_stops_where_the_runs_noise_would_drown_the_weights():
     for number in range(1, 101):
         mechanism = Mechanism(MANIFEST, clip)
         clip = mechanism.next_clip(mechanism.contribution(np.full(50, 1e6, np.float32)), weights, number)
-    assert mechanism.deviation / mechanism.denominator * 100**0.5 == pytest.approx(BEARABLE * 0.05)
+    assert mechanism.deviation / mechanism.denominator * 100**0.5 == pytest.approx(NOISE_OVER_WEIGHTS * 0.05)
 
 
 def test_sampling_is_poisson():
-    sizes = [len(poisson_sample("abcdefghij", 0.1)) for _ in range(20_000)]
+    aggregator = aggregator_for(private(training__fraction=0.1))
+    sizes = [len(aggregator.sample("abcdefghij")[0]) for _ in range(20_000)]
     shares = np.bincount(sizes)[:4] / len(sizes)
     np.testing.assert_allclose(shares, stats.binom.pmf(range(4), 10, 0.1), atol=0.02)
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketfed.federated.aggregators import bounds
-from pocketfed.federated.aggregators.bounds import Measure, Witnesses
-from pocketfed.federated.privacy.accounting import expected_cohort
-from pocketfed.federated.sampling import Quota, choose, invite, quota_for
+from pocketfed.federated.aggregators import aggregator_for, bounds
+from pocketfed.federated.aggregators.bounds import RecentUpdates, UpdateSize
+from pocketfed.federated.sampling import Quota, invite
 from pocketfed.runtime.manifest import Scale
 from tests.support.fleets import demo_plan
+from tests.support.specs import private_plan
 
 TRAINING = demo_plan().manifest.settings.training
 SCALE = Scale(typical_client=20, largest_client=500, update_size=1.0, statistics_size=0.0)
@@ -27,7 +27,7 @@ SCALE = Scale(typical_client=20, largest_client=500, update_size=1.0, statistics
     ],
 )
 def test_the_quota(changes, eligible, quota):
-    assert quota_for(demo_plan(**changes).manifest.settings, eligible=eligible) == quota
+    assert aggregator_for(demo_plan(**changes).manifest).quota(eligible) == quota
 
 
 def test_cohorts_are_uniform_and_ignore_the_order_of_joining():
@@ -40,15 +40,15 @@ def test_cohorts_are_uniform_and_ignore_the_order_of_joining():
 
 @given(st.integers(3, 500), st.floats(0.3, 3))
 def test_honest_updates_pass_and_thousandfold_ones_do_not(examples, size):
-    assert bounds.objection(Measure(examples, size, 0, size), SCALE) is None
-    assert "more than usual" in bounds.objection(Measure(examples, 1000 * size, 0, size), SCALE)
-    assert bounds.influence(Measure(examples, size, 0, size), SCALE, TRAINING) == (examples, 1)
+    assert bounds.why_rejected(UpdateSize(examples, size, 0, size), SCALE) is None
+    assert "more than usual" in bounds.why_rejected(UpdateSize(examples, 1000 * size, 0, size), SCALE)
+    assert bounds.influence(UpdateSize(examples, size, 0, size), SCALE, TRAINING) == (examples, 1)
 
 
 @given(st.integers(1, 10**9), st.floats(0, 30))
 def test_whatever_a_client_claims_its_pull_on_the_model_is_bounded(examples, size):
-    weight, factor = bounds.influence(Measure(examples, size, 0, size), SCALE, TRAINING)
-    most = bounds.most_examples(SCALE)
+    weight, factor = bounds.influence(UpdateSize(examples, size, 0, size), SCALE, TRAINING)
+    most = SCALE.most_examples
     assert 0 < weight <= min(examples, most)
     pull = weight * factor * size * bounds.growth(examples, TRAINING)
     assert pull <= 1.000001 * 30 * SCALE.largest_client * bounds.growth(most, TRAINING)
@@ -56,32 +56,34 @@ def test_whatever_a_client_claims_its_pull_on_the_model_is_bounded(examples, siz
 
 @given(st.integers(0, 9), st.integers(1, 2000), st.floats(0, 3000), st.booleans())
 def test_no_single_device_can_widen_the_bounds(honest, examples, size, committed):
-    seen = dict.fromkeys(range(honest), Measure(20, 1.0, 0, 1.0)) | {"odd": Measure(examples, size, 0, size)}
+    seen = dict.fromkeys(range(honest), UpdateSize(20, 1.0, 0, 1.0)) | {
+        "odd": UpdateSize(examples, size, 0, size)
+    }
     scale = SCALE
     for _ in range(20):
-        scale = bounds.adjusted(scale, Witnesses(10, seen), planned=SCALE, committed=committed)
-    assert bounds.most_examples(scale) == bounds.most_examples(SCALE)
+        scale = bounds.next_scale(scale, RecentUpdates(10, seen), planned=SCALE, committed=committed)
+    assert scale.most_examples == SCALE.most_examples
     assert scale.update_size <= SCALE.update_size
 
 
 @pytest.mark.parametrize("devices", [1, 3])
 def test_a_fleet_far_larger_than_the_plans_sample_soon_gets_in(devices):
-    scale, honest, attempts = SCALE, Measure(100_000, 5.0, 0, 5.0), 0
+    scale, honest, attempts = SCALE, UpdateSize(100_000, 5.0, 0, 5.0), 0
     while bounds.influence(honest, scale, TRAINING) != (100_000, 1):
-        witnesses = Witnesses(devices, dict.fromkeys(range(devices), honest))
-        scale, attempts = bounds.adjusted(scale, witnesses, planned=SCALE, committed=False), attempts + 1
+        recent = RecentUpdates(devices, dict.fromkeys(range(devices), honest))
+        scale, attempts = bounds.next_scale(scale, recent, planned=SCALE, committed=False), attempts + 1
         assert attempts <= 5
 
 
 def test_a_private_sample_too_large_for_a_secure_sum_is_cut_at_random():
     private = {"privacy__epsilon": 8.0, "privacy__secure_aggregation": True, "fleet__min_devices": 3000}
-    settings, names = demo_plan(**private).manifest.settings, [f"{at:04}" for at in range(3000)]
-    cohort, quota = choose(settings, names, round_number=1, attempt=0)
-    assert len(set(cohort)) == quota.goal == expected_cohort(settings) == 1000
+    manifest, names = private_plan(**private).manifest, [f"{at:04}" for at in range(3000)]
+    cohort, quota = aggregator_for(manifest).sample(names)
+    assert len(set(cohort)) == quota.goal == manifest.budget.expected_cohort == 1000
     assert 230 < sum(name >= "2000" for name in cohort) < 440
 
 
 @given(st.integers(2, 1000))
 def test_the_default_threshold_withstands_a_third_of_the_cohort_colluding(members):
-    settings = demo_plan(privacy__secure_aggregation=True, fleet__min_devices=members).manifest.settings
-    assert 2 * quota_for(settings, eligible=members).quorum - members > members // 3
+    manifest = demo_plan(privacy__secure_aggregation=True, fleet__min_devices=members).manifest
+    assert 2 * aggregator_for(manifest).quota(members).quorum - members > members // 3

@@ -12,8 +12,8 @@ from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
 from pocketfed.edge_client.device import Device
-from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.plans import PlanCache
+from pocketfed.edge_client.state import DeviceState
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.runtime.plan import write_plan
 from tests.support.brokers import wait_until

@@ -7,7 +7,7 @@ import numpy as np
 
 import pocketfed
 from pocketfed.broker.protocol.messages import Orders
-from pocketfed.federated.compression.downloads import Model
+from pocketfed.federated.compression.downloads import PublishedModel
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, rounds_in, write_demo_plan, write_devices
 from tests.support.proxy import Proxy
@@ -60,5 +60,5 @@ def test_no_round_is_lost_or_repeated_and_each_equals_its_recomputation(mosquitt
         if isinstance(seen.message, Orders) and (task := seen.message.task):
             handed_out[task.round - (task.kind == "train")].add(task.model)
     for number, weights in enumerate(recompute(run.plan(), files, [m.cohort for m in run.metrics()]), 1):
-        assert handed_out[number] == {Model.of(weights).id}, f"round {number}"
+        assert handed_out[number] == {PublishedModel.of(weights).id}, f"round {number}"
     np.testing.assert_array_equal(run.checkpoint().weights, weights)

@@ -6,8 +6,8 @@ import pytest
 
 import pocketfed
 from pocketfed.broker.transport.address import Access
-from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.runner import run_rehearsed_devices
+from pocketfed.edge_client.state import DeviceState
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, rounds_in, write_demo_plan, write_devices
 from tests.support.links import overheads

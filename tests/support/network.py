@@ -7,17 +7,17 @@ import random
 
 from paho.mqtt.client import topic_matches_sub
 
-from pocketfed.broker.coordinator.rounds import Services
+from pocketfed.broker.coordinator.backend import Services
 from pocketfed.broker.coordinator.service import assemble
 from pocketfed.broker.coordinator.status import snapshot
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.core.errors import PocketfedError
 from pocketfed.edge_client.device import Device
-from pocketfed.edge_client.device_state import DeviceState
 from pocketfed.edge_client.plans import PlanCache
+from pocketfed.edge_client.state import DeviceState
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.federated.checkpoint import Checkpoint
-from pocketfed.runtime.server_step import ServerStep
+from pocketfed.runtime.litert import ServerStep
 
 _TICK = 0.05
 
@@ -45,13 +45,15 @@ class Network:
             restate=lambda checkpoint: None,
         )
         start = checkpoint or Checkpoint.initial(plan)
-        board, rounds = assemble(
+        board, backend = assemble(
             plan, start, services, fleet=fleet, started=int(self.now * 1000), rehearsal=None
         )
         board.commits, board.start = commits, start
         board.status = lambda: {
             device.id: device
-            for device in snapshot(board, rounds, fleet=fleet, manifest=plan.manifest).devices
+            for device in snapshot(
+                board, backend, [start, *commits][-1], fleet=fleet, manifest=plan.manifest
+            ).devices
         }
         return self.add(board)
 

@@ -6,7 +6,8 @@ import random
 import threading
 from typing import NamedTuple
 
-from pocketfed.broker.protocol.messages import PeerError, decode
+from pocketfed.broker.protocol.messages import decode
+from pocketfed.core.errors import PeerError
 
 _PUBLISH = 3
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.edge_client.assignment import Result
+from pocketfed.edge_client.assignment import TaskResult
 from pocketfed.edge_client.worker import LocalWorker
 
 
@@ -17,7 +17,7 @@ def spoiling(change):
                 return result
             content, fields = change(result.blob.content)
             blob = Blob.of(content)
-            return Result(dataclasses.replace(result.answer, blob=blob.ref, **fields), blob)
+            return TaskResult(dataclasses.replace(result.answer, blob=blob.ref, **fields), blob)
 
     return {"worker": Spoiler}
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 import pocketfed
-from pocketfed.federated.backend import RunningMean
+from pocketfed.broker.coordinator.backend import RunningMean
 from pocketfed.inputs.federation import load_federation
 from pocketfed.models.training.architectures import two_nn
-from pocketfed.runtime.server_step import ServerStep
+from pocketfed.runtime.litert import ServerStep
 from pocketfed.tff_pipeline.in_process import Round
-from pocketfed.tff_pipeline.server_graph import compile_server, optimizer_slots
+from pocketfed.tff_pipeline.server import compile_server, optimizer_slots
 from pocketfed.workstation import prepare
 from tests.support.experiments import change_in, flat, unequal_experiment
 from tests.support.fleets import relative_error

@@ -10,8 +10,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
 from pocketfed.core.experiment import read_experiment
+from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
-from pocketfed.federated.runs.observer import Observer
 from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
 from pocketfed.operations.report import report

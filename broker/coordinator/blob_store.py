@@ -2,28 +2,28 @@
 
 import dataclasses
 
-from pocketfed.broker.protocol.messages import MODEL_TASKS, Task, short
+from pocketfed.broker.protocol.messages import MODEL_TASKS, DeviceTask, short
 from pocketfed.broker.protocol.transfer import Blob
 
 
-class Shelf:
+class BlobStore:
     def __init__(self, offer: Blob, graph: Blob) -> None:
         self.offer, self._plan = offer, (offer, graph)
         self._whole: Blob | None = None
         self._differences: dict[str, Blob] = {}
-        self._restock()
+        self._index()
 
-    def show_model(self, whole: Blob) -> None:
+    def put_model(self, whole: Blob) -> None:
         self._whole, self._differences = whole, {}
-        self._restock()
+        self._index()
 
-    def show_differences(self, by_base: dict[str, Blob]) -> None:
+    def put_differences(self, by_base: dict[str, Blob]) -> None:
         self._differences |= by_base
-        self._restock()
+        self._index()
 
-    def show_questions(self, blobs: list[Blob]) -> None:
+    def put_questions(self, blobs: list[Blob]) -> None:
         """In place of those shown before."""
-        self._restock(*blobs)
+        self._index(*blobs)
 
     def has_difference(self, base: str) -> bool:
         return base in self._differences
@@ -31,7 +31,7 @@ class Shelf:
     def find(self, name: str) -> Blob | None:
         return self._blobs.get(name)
 
-    def tailored(self, task: Task, holds: str | None) -> Task:
+    def tailored(self, task: DeviceTask, holds: str | None) -> DeviceTask:
         """The task with the least download that brings a device from the model it `holds` to the task's."""
         if task.kind not in MODEL_TASKS or task.model == holds or self._whole is None:
             return task
@@ -39,6 +39,6 @@ class Shelf:
             return dataclasses.replace(task, base=holds, blob=self._differences[holds].ref)
         return dataclasses.replace(task, blob=self._whole.ref)
 
-    def _restock(self, *extra: Blob) -> None:
+    def _index(self, *extra: Blob) -> None:
         blobs = (*self._plan, *filter(None, [self._whole]), *self._differences.values(), *extra)
         self._blobs = {short(blob.ref): blob for blob in blobs}

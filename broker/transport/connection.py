@@ -20,7 +20,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from pocketfed.broker.protocol.machine import Machine
 from pocketfed.broker.protocol.messages import Probe, encode, new_token
-from pocketfed.broker.protocol.timing import Reminder
+from pocketfed.broker.protocol.timing import BackoffTimer
 from pocketfed.broker.protocol.topics import DOT
 from pocketfed.broker.transport.address import Access, parse_url, tls_context
 from pocketfed.core.errors import PocketfedError
@@ -46,7 +46,7 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * 2.0 ** min(failures, 16), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
 
 
-class Link:
+class Connection:
     """A broker that cannot be reached at the start is an error; one that goes away later is waited for."""
 
     def __init__(self, machine: Machine, access: Access, selector: selectors.BaseSelector) -> None:
@@ -88,7 +88,7 @@ class Link:
             if self._state is _State.PROBING:
                 raise self._denied(f"lets no message through on {min(self._unproven)}")
             self._lost("it does not answer as an MQTT broker", now)
-        elif self._state is _State.PROBING and self._probe_reminder.rings(now):
+        elif self._state is _State.PROBING and self._probe_retry_timer.is_due(now):
             self._send_probes()
 
     def read(self, now: float) -> None:
@@ -133,7 +133,7 @@ class Link:
         self.machine.close(fault)
         with contextlib.suppress(PocketfedError):
             self.flush(now)
-        self._hang_up()
+        self._disconnect()
 
     def _connect(self, now: float) -> None:
         try:
@@ -169,7 +169,7 @@ class Link:
         if self._unproven:
             # MQTT 3.1.1 reports a denied publish as a success, so only an echo proves access.
             self._enter(_State.PROBING, now)
-            self._probe_reminder = Reminder(now, first=0.2, longest=0.5)
+            self._probe_retry_timer = BackoffTimer(now, first=0.2, longest=0.5)
             self._send_probes()
         else:
             self._come_up(now)
@@ -192,7 +192,7 @@ class Link:
         if self._dot == DOT or self._has_been_up:
             return False
         self._dot = DOT
-        self._hang_up()
+        self._disconnect()
         self._enter(_State.DOWN, now)
         return True
 
@@ -219,7 +219,7 @@ class Link:
         self.machine.connected(now)
 
     def _lost(self, cause: str, now: float) -> None:
-        self._hang_up()
+        self._disconnect()
         if not self._has_answered:
             if self._state is _State.LOGGING_IN and not self._endpoint.tls:
                 cause += "; if this port has TLS, write mqtts://"
@@ -244,7 +244,7 @@ class Link:
     def _enter(self, state: _State, now: float) -> None:
         self._state, self._since = state, now
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self._events.clear()
         if (connection := self._client.socket()) is not None:
             self._client.disconnect()
