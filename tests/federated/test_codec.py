@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pocketfed import PeerError
+from pocketfed.core.errors import PeerError
 from pocketfed.federated.compression.downloads import Downlink, PublishedModel
 from pocketfed.federated.compression.integers import DENSE, SPARSE, decode_integers, encode_integers
 from pocketfed.federated.compression.payload import decode_vector, exact_size

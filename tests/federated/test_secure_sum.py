@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketfed import PeerError
+from pocketfed.core.errors import PeerError
 from pocketfed.federated.secagg import crypto
 from pocketfed.federated.secagg.client import SecAggClient
 from pocketfed.federated.secagg.crypto import KeyPair
