@@ -5,6 +5,7 @@ import threading
 import pytest
 
 import pocketfed
+from pocketfed.broker.protocol.messages import Chunk
 from pocketfed.broker.transport.address import Access
 from pocketfed.edge_client.runner import run_rehearsed_devices
 from pocketfed.edge_client.state import DeviceState
@@ -22,17 +23,26 @@ def assert_thrifty(link, run, devices):
     assert max(up, down) < 1.05
 
 
-@pytest.mark.parametrize(
-    "rate", [320e3, *(pytest.param(rate, marks=pytest.mark.long) for rate in (20e3, 40e3))]
-)
-def test_a_slow_device_counts_and_nothing_travels_twice(mosquitto, commands, tmp_path, rate):
-    plan = write_demo_plan(tmp_path, training__rounds=1, fleet__min_devices=1, compression__level="safe")
+def one_slow_round(mosquitto, commands, folder, rate, **settings):
+    plan = write_demo_plan(folder, training__rounds=1, fleet__min_devices=1, **settings)
     with Proxy(mosquitto.port, bits_per_second=rate) as link:
-        device = commands.device("a", write_devices(tmp_path, {"a": 200})["a"], "--broker", link.url)
-        commands.start("serve", plan, "--broker", mosquitto.url, "--out", tmp_path / "run")
-        wait_until(lambda: rounds_in(tmp_path / "run"), seconds=400)
+        device = commands.device("a", write_devices(folder, {"a": 200})["a"], "--broker", link.url)
+        commands.start("serve", plan, "--broker", mosquitto.url, "--out", folder / "run")
+        wait_until(lambda: rounds_in(folder / "run"), seconds=60 + 2e7 / rate)
         assert "lost the broker" not in device.log()
-    assert_thrifty(link, tmp_path / "run", 1)
+    return link
+
+
+def test_no_chunk_travels_twice(mosquitto, commands, tmp_path):
+    link = one_slow_round(mosquitto, commands, tmp_path, 320e3, compression__level="safe")
+    chunks = [seen.payload for seen in link.seen if isinstance(seen.message, Chunk)]
+    assert len(chunks) == len(set(chunks)) > 5
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("rate", [20e3, 40e3])
+def test_a_slow_device_counts_and_wastes_little(mosquitto, commands, tmp_path, rate):
+    assert_thrifty(one_slow_round(mosquitto, commands, tmp_path, rate), tmp_path / "run", 1)
 
 
 @pytest.mark.long
