@@ -1,15 +1,18 @@
-"""The plan that a device follows, kept by hash in memory and in its state folder."""
+"""Loading plans: the one that a device follows, and one with trained weights to predict with."""
 
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from pocketfed.broker.protocol.transfer import Blob
+from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PocketfedError
 from pocketfed.edge_client.state import DeviceState
 from pocketfed.federated.aggregator import Aggregator
 from pocketfed.federated.aggregators import aggregator_for
-from pocketfed.federated.compression.downloads import PublishedModel
+from pocketfed.federated.compression.levels import PublishedModel
+from pocketfed.federated.runs.folder import RECORD, Run
 from pocketfed.runtime.manifest import BlobRef, Manifest
 from pocketfed.runtime.plan import Offer
 from pocketfed.runtime.signatures import Runtime
@@ -25,7 +28,7 @@ class LoadedPlan:
 
 
 class PlanCache:
-    """Devices that share a worker thread may share one of these, and with it a single runtime."""
+    """Keeps the plan by hash, in memory and in the state folder. Devices on one thread may share it."""
 
     def __init__(self, state: DeviceState, *, threads: int = 1) -> None:
         self._state, self._threads = state, threads
@@ -73,3 +76,49 @@ class PlanCache:
         if ref not in self._fetched and (content := self._state.find(ref)) is not None:
             self._fetched[ref] = content
         return self._fetched.get(ref)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """`description` tells a user which model this is."""
+
+    manifest: Manifest
+    graph: bytes
+    weights: Vector
+    round: int
+    is_finished: bool
+    description: str
+
+
+def read_trained(folder: Path) -> TrainedModel:
+    """A run's best model. Or a device's last finished one, and failing that the one in training."""
+    if (folder / RECORD).is_file():
+        plan, checkpoint = Run(folder).plan(), Run(folder).checkpoint()
+        number, is_finished = checkpoint.best_round, checkpoint.is_finished(plan.manifest)
+        text = f"the model of round {number:,}"
+        if checkpoint.progress.best is not None:
+            text += f", the best of {checkpoint.rounds_done:,}"
+        text += "" if is_finished else "; the run has not finished"
+        return TrainedModel(
+            plan.manifest, plan.model_graph, checkpoint.best_weights, number, is_finished, text
+        )
+    state = DeviceState(folder)
+    is_finished = state.has_model(finished=True)
+    if (found := state.model(finished=is_finished)) is None:
+        raise PocketfedError(
+            f"{folder} holds no model: it is not a run, and no device has received one there"
+        )
+    kept, weights = found
+    offer = Offer.unpack(_blob(state, kept.plan))
+    text = f"the model of round {kept.round:,}"
+    text += "" if is_finished else ", which is still in training: no run has finished on this device"
+    graph = offer.unpack_graph(_blob(state, offer.graph))
+    return TrainedModel(offer.manifest, graph, weights, kept.round, is_finished, text)
+
+
+def _blob(state: DeviceState, ref: BlobRef) -> bytes:
+    if (content := state.find(ref)) is None:
+        raise PocketfedError(
+            f"the plan in {state.folder} is missing or damaged; join the fleet to fetch it again"
+        )
+    return content

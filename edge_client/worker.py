@@ -25,8 +25,8 @@ from pocketfed.edge_client.plans import LoadedPlan, PlanCache
 from pocketfed.edge_client.state import ModelRecord, ModelWriter
 from pocketfed.federated.aggregator import Upload
 from pocketfed.federated.backend import Terms
-from pocketfed.federated.compression.downloads import PublishedModel
-from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.compression.codec import decode_vector
+from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.metrics import Score
 from pocketfed.federated.secagg.formats import Step
 from pocketfed.inputs.local import Holdings, LocalData

@@ -9,11 +9,27 @@ from pocketfed.core.arrays import Vector, Words
 from pocketfed.core.errors import DivergedError, PocketfedError
 from pocketfed.core.randomness import sample
 from pocketfed.core.records import Positive, since
-from pocketfed.federated.backend import Backend, Script, Terms
+from pocketfed.core.settings import Settings
+from pocketfed.federated.backend import Backend, Quota, Script, Terms
 from pocketfed.federated.round_metrics import CohortMetrics, RoundMetrics
-from pocketfed.federated.sampling import Quota, invite, quota_for
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.manifest import Manifest, Scale
+
+SLACK = 1e-9  # So that 0.29 * 100 is 29 and 1.1 * 10 is 11.
+
+
+def quota_for(settings: Settings, *, eligible: int, most: float = math.inf) -> Quota:
+    """The quota for the share C of the `eligible` clients (Bonawitz et al., 2019), up to a goal of `most`."""
+    # A fleet that has shrunk keeps the goal of its intended size, so a few devices cannot steer it.
+    population = max(eligible, settings.fleet.min_devices or 0)
+    goal = max(1, math.floor(min(settings.training.fraction * population + SLACK, most)))
+    invited = min(eligible, math.ceil(goal * (1 + settings.fleet.over_selection) - SLACK))
+    return Quota(invited, goal, quorum=max(1, math.ceil(goal * settings.fleet.quorum - SLACK)))
+
+
+def invite(eligible: Collection[str], count: int, *, seed: int, round_number: int, attempt: int) -> list[str]:
+    """A uniform sample that depends on nothing but its arguments, so that a resumed run draws it again."""
+    return sample(eligible, count, "cohort", seed, round_number, attempt)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pocketfed.core.arrays import Vector
 from pocketfed.federated.evaluation import Evaluation
 from pocketfed.federated.round_metrics import RoundCost
-from pocketfed.federated.sampling import Quota
 from pocketfed.runtime.litert import OptimizerState
 from pocketfed.runtime.local_update import LocalUpdate
 
@@ -45,6 +44,15 @@ class Accumulator(Protocol):
     def add(self, vector: Vector, weight: float) -> None: ...
 
     def mean(self) -> NDArray[np.float64]: ...
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A round invites `invited` clients, closes at `goal` updates, and fails below `quorum`."""
+
+    invited: int
+    goal: int
+    quorum: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,11 +26,10 @@ from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.randomness import draws, local_epochs, stream_key
 from pocketfed.core.records import plain
-from pocketfed.federated.compression.downloads import PublishedModel
-from pocketfed.federated.compression.payload import decode_vector, encode_exact, encode_rounded
+from pocketfed.federated.compression.codec import decode_vector, encode_exact, encode_rounded
+from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.secagg.client import SecAggClient
-from pocketfed.federated.secagg.fixed_point import FixedPoint
-from pocketfed.federated.secagg.formats import STEPS
+from pocketfed.federated.secagg.formats import STEPS, FixedPoint
 from pocketfed.federated.secagg.server import SecAggServer
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.model_spec import ModelSpec, TensorSpec

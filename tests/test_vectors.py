@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pocketfed.federated.compression.payload import decode_vector
+from pocketfed.federated.compression.codec import decode_vector
 from scripts.make_test_vectors import SPEC, all_vectors
 
 PUBLISHED = json.loads((Path(__file__).parent.parent / "docs" / "test-vectors.json").read_text())

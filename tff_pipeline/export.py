@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketfed.core.files import fingerprint
 from pocketfed.federated.aggregators.bounds import measure
-from pocketfed.federated.privacy.accounting import calibrate
+from pocketfed.federated.privacy import calibrate
 from pocketfed.models.compiler.check import check_model
 from pocketfed.models.compiler.compile import compile_model
 from pocketfed.runtime.augmentation import for_epoch

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from pocketfed.core.errors import PocketfedError
-from pocketfed.federated.sampling import invite, quota_for
+from pocketfed.federated.aggregator import invite, quota_for
 from pocketfed.runtime.augmentation import for_epoch
 from pocketfed.runtime.local_update import epochs_of
 from pocketfed.tff_pipeline.fedavg import ServerState

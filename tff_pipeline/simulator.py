@@ -18,6 +18,7 @@ from pocketfed.federated.backend import (
     Acceptor,
     Accumulator,
     Backend,
+    Quota,
     Script,
     SecureSum,
     Terms,
@@ -25,16 +26,15 @@ from pocketfed.federated.backend import (
     require_threshold,
 )
 from pocketfed.federated.checkpoint import Checkpoint
-from pocketfed.federated.compression.downloads import Downlink
-from pocketfed.federated.compression.payload import decode_vector, exact_size
+from pocketfed.federated.compression.codec import decode_vector, exact_size
+from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
 from pocketfed.federated.metrics import Score, score_each, total
-from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.privacy import announce
 from pocketfed.federated.round_metrics import Observer, RoundCost
 from pocketfed.federated.rounds import run_rounds
 from pocketfed.federated.runs.writer import RunWriter
-from pocketfed.federated.sampling import Quota
-from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.federated.secagg.formats import FixedPoint
 from pocketfed.inputs.federation import Federation
 from pocketfed.runtime.litert import OptimizerState
 from pocketfed.runtime.local_update import LocalUpdate, local_update

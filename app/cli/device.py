@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pocketfed.cli.arguments import add_access, count
 from pocketfed.cli.progress import showing_notices
-from pocketfed.edge_client.permission import command_hook
+from pocketfed.edge_client.runner import command_hook
 from pocketfed.operations.device import device
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.permission import Permission
-from pocketfed.edge_client.runner import run_device
+from pocketfed.edge_client.runner import Permission, run_device
 from pocketfed.edge_client.state import DeviceState, default_state
 
 

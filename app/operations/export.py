@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pocketfed.core.experiment import Experiment
 from pocketfed.core.files import require_vacant
-from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.privacy import announce
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.ledger import start_ledger
 from pocketfed.runtime.manifest import Manifest

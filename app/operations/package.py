@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from pocketfed.core.files import new_folder, require_vacant
-from pocketfed.edge_client.trained import read_trained
+from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
 from pocketfed.federated.runs.folder import Run
 from pocketfed.inputs.description import write_description

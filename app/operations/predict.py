@@ -9,8 +9,8 @@ import numpy as np
 
 from pocketfed.core.arrays import Array
 from pocketfed.core.errors import explained
+from pocketfed.edge_client.plans import read_trained
 from pocketfed.edge_client.state import find_state
-from pocketfed.edge_client.trained import read_trained
 from pocketfed.inputs.description import class_labels
 from pocketfed.inputs.encoding import encode_inputs, in_label_units
 from pocketfed.inputs.text import token_text

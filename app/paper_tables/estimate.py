@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketfed.core.experiment import Experiment
+from pocketfed.federated.aggregator import quota_for
 from pocketfed.federated.round_metrics import Observer
-from pocketfed.federated.sampling import quota_for
 from pocketfed.paper_tables.comparison import Comparison
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.pool import usable_cores

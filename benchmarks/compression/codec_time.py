@@ -14,9 +14,8 @@ from pathlib import Path
 import pocketfed
 from pocketfed.cli.progress import print_table
 from pocketfed.core.records import with_values
-from pocketfed.federated.compression.downloads import Downlink, PublishedModel
-from pocketfed.federated.compression.payload import decode_vector
-from pocketfed.federated.compression.uploads import encode_update
+from pocketfed.federated.compression.codec import decode_vector
+from pocketfed.federated.compression.levels import Downlink, PublishedModel, encode_update
 from pocketfed.inputs.federation import load_federation
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.plan import read_plan

@@ -6,14 +6,24 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketfed.broker.coordinator.dispatch import Dispatcher
-from pocketfed.broker.coordinator.machine import Until
-from pocketfed.broker.protocol.messages import Answer, decode_score, most_score_bytes, secure_terms
+from pocketfed.broker.coordinator.machine import CoordinatorMachine, Until
+from pocketfed.broker.coordinator.task_group import AnswerHandler, DeadlinePolicy, TaskGroup
+from pocketfed.broker.protocol.messages import (
+    Answer,
+    DeviceTask,
+    TaskKind,
+    decode_score,
+    inline,
+    most_score_bytes,
+    new_token,
+    secure_terms,
+)
+from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError
 from pocketfed.federated.backend import (
@@ -21,6 +31,7 @@ from pocketfed.federated.backend import (
     Accumulator,
     AttemptFailed,
     Backend,
+    Quota,
     Script,
     SecureSum,
     Terms,
@@ -28,13 +39,12 @@ from pocketfed.federated.backend import (
     require_threshold,
 )
 from pocketfed.federated.checkpoint import Checkpoint
-from pocketfed.federated.compression.payload import decode_vector, exact_size
+from pocketfed.federated.compression.codec import decode_vector, exact_size
+from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
 from pocketfed.federated.metrics import Score
 from pocketfed.federated.round_metrics import RoundCost
-from pocketfed.federated.sampling import Quota
-from pocketfed.federated.secagg.fixed_point import FixedPoint
-from pocketfed.federated.secagg.formats import KEYS_BYTES, STEPS, Step
+from pocketfed.federated.secagg.formats import KEYS_BYTES, STEPS, FixedPoint, Step
 from pocketfed.runtime.litert import OptimizerState, ServerStep
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.manifest import Manifest
@@ -74,7 +84,7 @@ class FleetBackend(Backend):
     is_simulated = False
 
     def __init__(
-        self, dispatcher: Dispatcher, manifest: Manifest, services: Services, *, rehearsal: int | None
+        self, dispatcher: "Dispatcher", manifest: Manifest, services: Services, *, rehearsal: int | None
     ) -> None:
         self._dispatcher, self._machine, self._manifest = dispatcher, dispatcher.machine, manifest
         self._services, self._rehearsal, self.is_local = services, rehearsal, bool(rehearsal)
@@ -243,3 +253,73 @@ def _take_step(server: "SecAggServer", step: Step, device: str, answer: Answer, 
     if not content and server.answer_bytes(step):
         raise PeerError("it declined; its log has the cause")
     server.take(step, device, content)
+
+
+class Dispatcher:
+    """Gives devices their tasks, and the model that those start from."""
+
+    def __init__(self, machine: CoordinatorMachine, manifest: Manifest, policy: DeadlinePolicy) -> None:
+        self.machine, self.downlink, self._policy = machine, Downlink(manifest), policy
+        self._is_compressed = manifest.settings.compression.level != "none"
+
+    def publish(self, weights: Vector, *, final: bool) -> Script[None]:
+        def encode() -> Blob:
+            self.downlink.publish(weights, final=final)
+            return Blob.of(self.downlink.whole)
+
+        self.machine.blobs.put_model((yield Work(encode)))
+
+    def task(self, kind: TaskKind, **terms: Any) -> DeviceTask:
+        return DeviceTask(token=new_token(), kind=kind, model=self.downlink.model.id, **terms)
+
+    def assign(
+        self,
+        task: DeviceTask,
+        devices: Collection[str],
+        handler: AnswerHandler,
+        quota: Quota | None = None,
+        *,
+        max_bytes: int = 0,
+    ) -> Script[TaskGroup]:
+        """Give `devices` one task that starts from the current model, and wait for their answers."""
+        blobs, members = self.machine.blobs, self.machine.roster.members
+        held = {members[device].status.holds for device in devices} - {task.model}
+        bases = [base for base in held if self._is_compressed and base and not blobs.has_difference(base)]
+        if bases:
+            found = yield Work(lambda: {base: self.downlink.difference(base) for base in bases})
+            blobs.put_differences({base: Blob.of(payload) for base, payload in found.items() if payload})
+        return (yield from self._wait_for(dict.fromkeys(devices, task), handler, quota, max_bytes))
+
+    def ask(
+        self,
+        kind: TaskKind,
+        number: int,
+        questions: Mapping[str, bytes],
+        handler: AnswerHandler,
+        *,
+        max_bytes: int,
+    ) -> Script[TaskGroup]:
+        """Give each device bytes of its own to answer."""
+        tasks, blobs = {}, []
+        for device, content in questions.items():
+            if (data := inline(content)) is None:
+                blobs.append(Blob.of(content))
+            blob = blobs[-1].ref if data is None else None
+            tasks[device] = DeviceTask(token=new_token(), kind=kind, round=number, data=data, blob=blob)
+        self.machine.blobs.put_questions(blobs)
+        return (yield from self._wait_for(tasks, handler, None, max_bytes))
+
+    def _wait_for(
+        self, tasks: dict[str, DeviceTask], handler: AnswerHandler, quota: Quota | None, max_bytes: int
+    ) -> Script[TaskGroup]:
+        group = TaskGroup(
+            tasks,
+            handler,
+            goal=len(tasks) if quota is None else quota.goal,
+            quorum=max(1, len(tasks) // 2 if quota is None else quota.quorum),
+            max_blob_bytes=max_bytes,
+            policy=self._policy,
+            now=self.machine.now,
+        )
+        yield group
+        return group

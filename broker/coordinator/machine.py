@@ -10,11 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pocketfed.broker.coordinator.blob_store import BlobStore
-from pocketfed.broker.coordinator.election import LeaderElection, RivalError
-from pocketfed.broker.coordinator.roster import MAX_MEMBERS, Admission, Roster
+from pocketfed.broker.coordinator.membership import MAX_MEMBERS, Admission, LeaderElection, RivalError, Roster
 from pocketfed.broker.coordinator.task_group import TaskGroup
-from pocketfed.broker.coordinator.uploads import Uploads
+from pocketfed.broker.coordinator.transfers import BlobStore, Uploads
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine, Publication
 from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, Receipt, Status, Want

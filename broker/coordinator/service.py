@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable
 
-from pocketfed.broker.coordinator.backend import FleetBackend, Phase, Services
-from pocketfed.broker.coordinator.blob_store import BlobStore
-from pocketfed.broker.coordinator.dispatch import Dispatcher
-from pocketfed.broker.coordinator.election import LeaderElection
+from pocketfed.broker.coordinator.backend import Dispatcher, FleetBackend, Phase, Services
 from pocketfed.broker.coordinator.machine import CoordinatorMachine
+from pocketfed.broker.coordinator.membership import LeaderElection
 from pocketfed.broker.coordinator.status import DevicePhase, FleetStatus, snapshot, write_status
 from pocketfed.broker.coordinator.task_group import DeadlinePolicy
+from pocketfed.broker.coordinator.transfers import BlobStore
 from pocketfed.broker.protocol.messages import new_token
 from pocketfed.broker.protocol.timing import Timing
 from pocketfed.broker.protocol.topics import Topics
@@ -22,7 +21,7 @@ from pocketfed.federated.aggregators import aggregator_for
 from pocketfed.federated.backend import Script
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.metrics import score_each, total
-from pocketfed.federated.privacy.mechanism import announce
+from pocketfed.federated.privacy import announce
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.rounds import run_rounds
 from pocketfed.federated.runs.writer import RunWriter

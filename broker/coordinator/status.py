@@ -9,7 +9,7 @@ from typing import Literal
 
 from pocketfed.broker.coordinator.backend import FleetBackend, Phase
 from pocketfed.broker.coordinator.machine import CoordinatorMachine
-from pocketfed.broker.coordinator.roster import Member
+from pocketfed.broker.coordinator.membership import Member
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.files import read_json, to_json, write_atomically
 from pocketfed.core.records import since

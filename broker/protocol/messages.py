@@ -28,7 +28,7 @@ from pocketfed.core.records import (
     plain,
     read_record,
 )
-from pocketfed.federated.compression.downloads import PublishedModel
+from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.metrics import Score, sum_sizes
 from pocketfed.federated.secagg.formats import Step
 from pocketfed.runtime.manifest import BlobRef

@@ -8,10 +8,9 @@ import numpy as np
 from pocketfed.core.arrays import Vector, is_float32, norm
 from pocketfed.federated.aggregator import Aggregator, AggregatorState, Outcome, Upload
 from pocketfed.federated.aggregators import bounds
-from pocketfed.federated.backend import Accumulator, Backend, Script, Terms
-from pocketfed.federated.compression.uploads import encode_update, noise_allowance
+from pocketfed.federated.backend import Accumulator, Backend, Quota, Script, Terms
+from pocketfed.federated.compression.levels import encode_update, noise_allowance
 from pocketfed.federated.round_metrics import CohortMetrics
-from pocketfed.federated.sampling import Quota
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.manifest import Manifest, Scale
 

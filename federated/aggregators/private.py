@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from pocketfed.core.arrays import Vector, Words
 from pocketfed.core.errors import DivergedError, PocketfedError
 from pocketfed.federated.aggregator import Aggregator, AggregatorState, Outcome, Upload
-from pocketfed.federated.backend import AttemptFailed, Backend, Script, Terms, Work
-from pocketfed.federated.compression.uploads import encode_update
-from pocketfed.federated.privacy.mechanism import Mechanism, spent
+from pocketfed.federated.backend import AttemptFailed, Backend, Quota, Script, Terms, Work
+from pocketfed.federated.compression.levels import encode_update
+from pocketfed.federated.privacy import Mechanism, spent
 from pocketfed.federated.round_metrics import RoundMetrics
-from pocketfed.federated.sampling import Quota
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.manifest import Manifest
 

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from pocketfed.core.arrays import Words
 from pocketfed.core.settings import MAX_SECURE_COHORT, Settings
-from pocketfed.federated.aggregator import Aggregator, AggregatorState, Outcome
+from pocketfed.federated.aggregator import SLACK, Aggregator, AggregatorState, Outcome, quota_for
 from pocketfed.federated.aggregators.bounds import growth
 from pocketfed.federated.aggregators.private import PrivateAggregator
-from pocketfed.federated.backend import AttemptFailed, Backend, Script, SecureSum, Terms
-from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.federated.backend import AttemptFailed, Backend, Quota, Script, SecureSum, Terms
+from pocketfed.federated.privacy import Mechanism
 from pocketfed.federated.round_metrics import CohortMetrics
-from pocketfed.federated.sampling import SLACK, Quota, quota_for
-from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.federated.secagg.formats import FixedPoint
 from pocketfed.runtime.local_update import LocalUpdate
 from pocketfed.runtime.manifest import Manifest
 

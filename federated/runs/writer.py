@@ -16,10 +16,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.experiment import in_effect
 from pocketfed.core.files import remove_drafts, to_json, to_npz, write_atomically
 from pocketfed.core.records import differences, plain
 from pocketfed.core.settings import Settings
-from pocketfed.core.unused import in_effect
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.federated.runs.folder import CHECKPOINT, LOCK, METRICS, PLAN, RECORD, WEIGHTS, Run, RunRecord

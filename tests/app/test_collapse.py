@@ -24,7 +24,7 @@ def test_devices_predict_and_package_all_get_the_best_round(
     table, project = shared_data / "wisdm" / "wisdm.csv", tmp_path / "project"
     run("init", project, "--data", table, "--label", "class", "--client", "user")
     changes = ["--set=training.learning_rate=0.3", "--set=data.max_clients=4", "--set=training.fraction=1"]
-    run("export", project, "--out", tmp_path / "plan", *changes, "--set=fleet.heartbeat=1")
+    run("export", project, "--out", tmp_path / "plan", *changes, "--set=fleet.heartbeat=3")
     run("split", project, "--out", tmp_path / "split", *changes)
     files = sorted((tmp_path / "split" / "clients").iterdir())
     devices = [commands.device(path.stem, path, "--broker", mosquitto.url) for path in files]

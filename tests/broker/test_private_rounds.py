@@ -10,9 +10,9 @@ from pocketfed.broker.protocol.messages import Chunk, Orders, Status, decode
 from pocketfed.core.records import plain
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.federated.aggregators.secure import first_limit
-from pocketfed.federated.compression.payload import decode_vector
-from pocketfed.federated.privacy.mechanism import Mechanism, spent
-from pocketfed.federated.secagg.fixed_point import FixedPoint
+from pocketfed.federated.compression.codec import decode_vector
+from pocketfed.federated.privacy import Mechanism, spent
+from pocketfed.federated.secagg.formats import FixedPoint
 from tests.support.fleets import recompute, relative_error, sample, write_devices
 from tests.support.network import Network
 from tests.support.specs import private_plan

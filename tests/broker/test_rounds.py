@@ -276,7 +276,7 @@ def test_a_device_trains_only_while_its_owner_allows(network, files):
 
 
 def test_data_that_does_not_fit_is_named_locally_and_no_value_leaves(network, tmp_path):
-    np.savez(tmp_path / "bad.npz", x=np.zeros((3, 28, 28), np.uint8), y=[1, 31337, 2])
+    np.savez(tmp_path / "bad.npz", x=np.zeros((3, 28, 28), np.uint8), y=[1, 31337, 31337])
     board, device = network.coordinator(plan_of()), network.device("a", tmp_path / "bad.npz")
     network.run(lambda: network.faults)
     network.wait(1)

@@ -5,8 +5,8 @@ import shlex
 import numpy as np
 
 import pocketfed
-from pocketfed.edge_client.permission import Permission, command_hook
-from pocketfed.edge_client.trained import read_trained
+from pocketfed.edge_client.plans import read_trained
+from pocketfed.edge_client.runner import Permission, command_hook
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, rounds_in, write_demo_plan, write_devices
 from tests.support.proxy import Proxy
@@ -27,7 +27,7 @@ def test_the_hook_is_asked_again_and_again_and_a_broken_one_means_no(tmp_path, c
 
 def test_a_stopped_device_keeps_its_last_model_and_fetches_the_plan_only_once(mosquitto, commands, tmp_path):
     files, run = write_devices(tmp_path, {"a": 10}), tmp_path / "run"
-    plan = write_demo_plan(tmp_path, training__rounds=10**6, fleet__min_devices=1, fleet__heartbeat=0.2)
+    plan = write_demo_plan(tmp_path, training__rounds=10**6, fleet__min_devices=1, fleet__heartbeat=2.0)
     commands.start("serve", plan, "--broker", mosquitto.url, "--out", run)
     device = commands.device("a", files["a"], "--broker", mosquitto.url)
     wait_until(lambda: rounds_in(run) >= 3)
@@ -56,7 +56,7 @@ def test_a_new_file_in_the_folder_counts_from_the_next_round(mosquitto, commands
             if metrics.round == 1:
                 files["second"].rename(logs / "2.npz")
 
-    plan = write_demo_plan(tmp_path, training__rounds=2, fleet__min_devices=1, fleet__heartbeat=0.2)
+    plan = write_demo_plan(tmp_path, training__rounds=2, fleet__min_devices=1, fleet__heartbeat=2.0)
     with Proxy(mosquitto.port) as proxy:
         commands.device("a", logs, "--broker", proxy.url)
         pocketfed.serve(plan, tmp_path / "run", broker=mosquitto.url, observer=Log())

@@ -10,10 +10,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pocketfed.core.errors import PeerError
-from pocketfed.federated.compression.downloads import Downlink, PublishedModel
-from pocketfed.federated.compression.integers import DENSE, SPARSE, decode_integers, encode_integers
-from pocketfed.federated.compression.payload import decode_vector, exact_size
-from pocketfed.federated.compression.uploads import MAX_NOISE, encode_update
+from pocketfed.federated.compression.codec import (
+    DENSE,
+    SPARSE,
+    decode_integers,
+    decode_vector,
+    encode_integers,
+    exact_size,
+)
+from pocketfed.federated.compression.levels import MAX_NOISE, Downlink, PublishedModel, encode_update
 from pocketfed.runtime.local_update import LocalUpdate
 from tests.support.specs import manifest_of
 

@@ -11,12 +11,7 @@ from scipy.special import logsumexp
 
 from pocketfed import PocketfedError
 from pocketfed.federated.aggregators import aggregator_for
-from pocketfed.federated.privacy.mechanism import (
-    NOISE_OVER_WEIGHTS,
-    Mechanism,
-    announce,
-    spent,
-)
+from pocketfed.federated.privacy import NOISE_OVER_WEIGHTS, Mechanism, announce, spent
 from tests.support.specs import manifest_of, private_plan
 
 

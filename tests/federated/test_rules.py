@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pocketfed.federated.aggregator import invite
 from pocketfed.federated.aggregators import aggregator_for, bounds
 from pocketfed.federated.aggregators.bounds import RecentUpdates, UpdateSize
-from pocketfed.federated.sampling import Quota, invite
+from pocketfed.federated.backend import Quota
 from pocketfed.runtime.manifest import Scale
 from tests.support.fleets import demo_plan
 from tests.support.specs import private_plan

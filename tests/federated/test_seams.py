@@ -27,7 +27,10 @@ def test_one_more_aggregator_and_one_more_metric(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "aggregator_for", added["MedianAggregator"])
     changes = {"data__test_path": None, "training__rounds": 1}
     experiment = unequal_experiment(tmp_path, (30, 50, 90), model="", **changes)
-    run, files = pocketfed.simulate(experiment, tmp_path / "run"), pocketfed.split(experiment, tmp_path / "split").clients
+    run, files = (
+        pocketfed.simulate(experiment, tmp_path / "run"),
+        pocketfed.split(experiment, tmp_path / "split").clients,
+    )
     plan, network = run.plan(), Network(tmp_path)
     coordinator = network.coordinator(plan)
     for name, path in files.items():

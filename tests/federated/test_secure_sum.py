@@ -9,8 +9,7 @@ from pocketfed.core.errors import PeerError
 from pocketfed.federated.secagg import crypto
 from pocketfed.federated.secagg.client import SecAggClient
 from pocketfed.federated.secagg.crypto import KeyPair
-from pocketfed.federated.secagg.fixed_point import FixedPoint
-from pocketfed.federated.secagg.formats import STEPS, pack_group
+from pocketfed.federated.secagg.formats import STEPS, FixedPoint, pack_group
 from pocketfed.federated.secagg.server import SecAggServer
 from pocketfed.runtime.local_update import LocalUpdate
 

@@ -24,7 +24,7 @@ from tests.support.fleets import (
 )
 from tests.support.specs import private_plan
 
-QUICK = {"fleet__heartbeat": 0.5}
+QUICK = {"fleet__heartbeat": 2.0}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 import pocketfed
 from pocketfed.broker.protocol.messages import Chunk
-from pocketfed.edge_client.trained import read_trained
+from pocketfed.edge_client.plans import read_trained
 from tests.support.brokers import Mosquitto, free_port, wait_until
 from tests.support.fleets import (
     POCKETFED,
@@ -24,7 +24,7 @@ from tests.support.fleets import (
 )
 from tests.support.proxy import Proxy
 
-QUICK = {"fleet__heartbeat": 0.3}
+QUICK = {"fleet__heartbeat": 2.0}
 
 
 def peak_megabytes(process):

@@ -104,7 +104,7 @@ def test_with_eleven_dropping_the_round_fails_and_no_share_is_asked_for(mosquitt
 def test_no_restart_copy_or_added_round_spends_a_budget_twice(mosquitto, commands, tmp_path):
     plan, run = tmp_path / "plan", tmp_path / "run"
     write_plan(
-        private_plan(privacy__epsilon=3.0, training__rounds=5, fleet__min_devices=1, fleet__heartbeat=0.2),
+        private_plan(privacy__epsilon=3.0, training__rounds=5, fleet__min_devices=1, fleet__heartbeat=2.0),
         plan,
     )
     device = commands.device("a", write_devices(tmp_path, {"a": 10})["a"], "--broker", mosquitto.url)

@@ -7,7 +7,7 @@ import numpy as np
 
 import pocketfed
 from pocketfed.broker.protocol.messages import Orders
-from pocketfed.federated.compression.downloads import PublishedModel
+from pocketfed.federated.compression.levels import PublishedModel
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes, recompute, rounds_in, write_demo_plan, write_devices
 from tests.support.proxy import Proxy

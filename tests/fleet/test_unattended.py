@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pocketfed.edge_client.permission import command_hook
+from pocketfed.edge_client.runner import command_hook
 from tests.support.brokers import wait_until
 from tests.support.fleets import POCKETFED, finishes, rounds_in, write_demo_plan, write_devices
 from tests.support.network import Network
@@ -69,7 +69,7 @@ def hanging_pipeline(folder):
 
 
 def test_a_pipeline_that_hangs_is_ended_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("pocketfed.edge_client.permission._COMMAND_SECONDS", 2.0)
+    monkeypatch.setattr("pocketfed.edge_client.runner._COMMAND_SECONDS", 2.0)
     command, lives = hanging_pipeline(tmp_path)
     with pytest.raises(subprocess.TimeoutExpired):
         command_hook(command)()

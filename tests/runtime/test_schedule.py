@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pocketfed.core.randomness import Epoch
-from pocketfed.runtime.batches import calls
+from pocketfed.runtime.signatures import calls
 
 
 @given(

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from pocketfed.federated.privacy.accounting import calibrate
+from pocketfed.federated.privacy import calibrate
 from pocketfed.runtime.model_spec import TensorSpec
 from tests.support.fleets import demo_plan
 

@@ -7,7 +7,7 @@ import tensorflow_federated as tff
 
 import pocketfed
 from pocketfed.federated.aggregators import secure
-from pocketfed.federated.privacy.mechanism import Mechanism
+from pocketfed.federated.privacy import Mechanism
 from pocketfed.inputs.federation import load_federation
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.signatures import Runtime
@@ -186,7 +186,11 @@ def test_max_does_not_diverge_on_shards_under_heavy_server_momentum(shared_data,
 def test_an_update_too_large_for_the_secure_sum_is_scaled_down_as_on_a_fleet(tmp_path, monkeypatch):
     monkeypatch.setattr(secure, "first_limit", lambda manifest: 0.5)
     experiment = unequal_experiment(tmp_path, model="", training__rounds=1, privacy__secure_aggregation=True)
-    simulated, rehearsed = (run(experiment, tmp_path / run.__name__) for run in (pocketfed.simulate, pocketfed.rehearse))
+    simulated, rehearsed = (
+        run(experiment, tmp_path / run.__name__) for run in (pocketfed.simulate, pocketfed.rehearse)
+    )
     assert 0 < np.abs(change_in(simulated)).max() <= 4 * 0.5 / 340
     assert relative_error(change_in(simulated), change_in(rehearsed)) < 1e-4
-    assert simulated.checkpoint().progress.limits.secure == rehearsed.checkpoint().progress.limits.secure > 0.5
+    assert (
+        simulated.checkpoint().progress.limits.secure == rehearsed.checkpoint().progress.limits.secure > 0.5
+    )

@@ -1,15 +1,12 @@
-"""Fetching devices' answers a few at a time, so that memory and the broker's queue stay bounded.
+"""The coordinator's blobs: those that devices may fetch, and the answers that it is fetching from them."""
 
-No timer can tell a lost chunk from a slow one, but order can: a device's echo of later orders travels behind
-its chunks. So a late device is challenged, and asked again only once its echoes have come and no chunk has.
-"""
-
+import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pocketfed.broker.protocol.messages import Want
+from pocketfed.broker.protocol.messages import MODEL_TASKS, DeviceTask, Want, short
 from pocketfed.broker.protocol.timing import Timing
-from pocketfed.broker.protocol.transfer import Download
+from pocketfed.broker.protocol.transfer import Blob, Download
 from pocketfed.runtime.manifest import BlobRef
 
 MAX_BYTES = 64 * 2**20
@@ -27,7 +24,12 @@ class _Slot:
 
 
 class Uploads:
-    """A part-done upload outlives its task, and resumes if the device offers the same blob again."""
+    """Fetches devices' answers a few at a time, so that memory and the broker's queue stay bounded.
+
+    No timer can tell a lost chunk from a slow one, but order can: a device's echo of later orders travels
+    behind its chunks. So a late device is challenged, and asked again only once its echoes have come and no
+    chunk has. A part-done upload outlives its task, and resumes if the device offers the same blob again.
+    """
 
     def __init__(self, timing: Timing, serial: Callable[[], int]) -> None:
         self.queued: dict[str, BlobRef] = {}
@@ -94,3 +96,43 @@ class Uploads:
                 return False
             del self._slots[device]
         return True
+
+
+class BlobStore:
+    """The plan, the current model and the like, which devices may fetch just now."""
+
+    def __init__(self, offer: Blob, graph: Blob) -> None:
+        self.offer, self._plan = offer, (offer, graph)
+        self._whole: Blob | None = None
+        self._differences: dict[str, Blob] = {}
+        self._index()
+
+    def put_model(self, whole: Blob) -> None:
+        self._whole, self._differences = whole, {}
+        self._index()
+
+    def put_differences(self, by_base: dict[str, Blob]) -> None:
+        self._differences |= by_base
+        self._index()
+
+    def put_questions(self, blobs: list[Blob]) -> None:
+        """Replaces the questions that were there before."""
+        self._index(*blobs)
+
+    def has_difference(self, base: str) -> bool:
+        return base in self._differences
+
+    def find(self, name: str) -> Blob | None:
+        return self._blobs.get(name)
+
+    def tailored(self, task: DeviceTask, holds: str | None) -> DeviceTask:
+        """The task with the least download that brings a device from the model it `holds` to the task's."""
+        if task.kind not in MODEL_TASKS or task.model == holds or self._whole is None:
+            return task
+        if holds in self._differences:
+            return dataclasses.replace(task, base=holds, blob=self._differences[holds].ref)
+        return dataclasses.replace(task, blob=self._whole.ref)
+
+    def _index(self, *extra: Blob) -> None:
+        blobs = (*self._plan, *filter(None, [self._whole]), *self._differences.values(), *extra)
+        self._blobs = {short(blob.ref): blob for blob in blobs}

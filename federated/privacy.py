@@ -1,19 +1,23 @@
-"""DP-FedAvg (McMahan et al., 2018) with adaptive clipping (Andrew et al., 2021).
+"""Differential privacy: the Gaussian mechanism with adaptive clipping (Andrew et al., 2021), and accounting.
 
 A contribution is the clipped update and one more value, an indicator of whether the bound was wide enough.
-The same noise covers both, so the accounting is that of a single Gaussian mechanism.
+The same noise covers both, so the accounting is that of a single Gaussian mechanism. It is Rényi's, and two
+fleets are neighbours if one device's contributions are replaced by zeros.
 """
 
+import functools
 import logging
 import math
 import secrets
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pocketfed.core.arrays import Vector, norm
-from pocketfed.federated.privacy.accounting import epsilon_after
-from pocketfed.runtime.manifest import Manifest
+from pocketfed.core.errors import PocketfedError, missing_install
+from pocketfed.core.settings import Settings
+from pocketfed.runtime.manifest import Budget, Manifest
 
 FIRST_CLIP = 0.1  # It may not depend on the data, so it starts low and moves fast.
 NOISE_OVER_WEIGHTS = 1.0
@@ -21,6 +25,8 @@ _SMALL_WEIGHT = 0.01  # So that a model that starts from zeros can get going.
 _TOO_NOISY = 5.0
 
 log = logging.getLogger("pocketfed")
+_ORDERS = [1.25, 1.5, 1.75, *np.arange(2, 8, 0.25), *range(8, 64), 128, 256, 512, 1024, 4096]
+_LEAST_NOISE, _MOST_NOISE = 0.01, 1e6
 
 
 class Mechanism:
@@ -108,3 +114,44 @@ def announce(manifest: Manifest) -> None:
 
 def _figure(ratio: float) -> str:
     return f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"
+
+
+def calibrate(settings: Settings) -> Budget | None:
+    """The least noise with which all the experiment's rounds stay within its epsilon."""
+    epsilon, rounds = settings.privacy.epsilon, settings.training.rounds
+    if epsilon is None:
+        return None
+    low, high = _LEAST_NOISE, _MOST_NOISE
+    if epsilon_after(settings, high, rounds) > epsilon:
+        raise PocketfedError(f"no amount of noise reaches privacy.epsilon = {epsilon:g}; raise it")
+    while high > 1.001 * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if epsilon_after(settings, middle, rounds) <= epsilon else (middle, high)
+    return Budget(noise_multiplier=high, rounds=rounds, expected_cohort=settings.expected_cohort)
+
+
+def epsilon_after(settings: Settings, noise_multiplier: float, rounds: int) -> float:
+    library, sampling, delta = _library(), settings.training.fraction, settings.privacy.delta
+    if not settings.privacy.secure_aggregation:
+        # Any rarer, and rounding makes the divergence negative. Overstating it errs on the safe side.
+        chance = min(1.0, max(sampling, 1e-5 * noise_multiplier))
+        event = library.PoissonSampledDpEvent(chance, library.GaussianDpEvent(noise_multiplier))
+        return float(library.rdp.RdpAccountant(_ORDERS).compose(event, rounds).get_epsilon(delta))
+    # Whether a secure round reaches its threshold can betray that a device was sampled. So sampling counts
+    # as public: a round is the plain Gaussian mechanism with that probability, and otherwise free.
+    orders = np.array(_ORDERS)
+    moments = orders * (orders - 1) / (2 * noise_multiplier**2)
+    with np.errstate(divide="ignore"):
+        divergence = np.logaddexp(np.log1p(-sampling), math.log(sampling) + moments) / (orders - 1)
+    return float(library.rdp.rdp_privacy_accountant.compute_epsilon(orders, rounds * divergence, delta)[0])
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        import dp_accounting
+    except ModuleNotFoundError:
+        raise missing_install("differential privacy", "privacy") from None
+    # It warns of each order that it cannot compute and therefore leaves out, which only loosens the bound.
+    logging.getLogger("absl").addFilter(lambda record: "failed to converge" not in str(record.msg))
+    return dp_accounting
