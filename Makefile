@@ -11,7 +11,8 @@ demo: .venv/installed
 	$(BIN)/pocketfed demo
 
 test: .venv/installed-dev test-programs lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	@$(BIN)/python -m compileall -q app $(LAYERS)
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: links | .venv/installed-dev
 	$(BIN)/ruff check .
