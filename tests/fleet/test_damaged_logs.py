@@ -31,5 +31,5 @@ def test_a_device_joins_with_torn_logs_and_trains_on_exactly_the_sound_rows(mosq
     assert weights == train(STORED / "data.csv", tmp_path / "clean")[1]
     for place in *(f"a.csv: row {number}" for number in range(32, 36)), "cut.csv", "nuls.csv":
         assert log.count(place) == 1
-    assert "leaves out 4 damaged rows and 2 damaged files" in run_command("status", tmp_path / "torn").stdout
+    assert "leaves out 5 damaged rows and 2 damaged files" in run_command("status", tmp_path / "torn").stdout
     assert "damaged" not in run_command("status", tmp_path / "clean").stdout

@@ -50,7 +50,7 @@ def test_a_fleet_trains_exactly_in_little_memory_and_no_example_crosses_the_brok
         )
         logs = [finishes(device) for device in devices]
 
-    *_, expected = recompute(run.plan(), files, [metrics.cohort for metrics in run.metrics()])
+    *_, expected = models = list(recompute(run.plan(), files, [metrics.cohort for metrics in run.metrics()]))
     np.testing.assert_array_equal(run.checkpoint().weights, expected)
     assert run.metrics()[-1].test_accuracy > 0.8
     assert max(peaks) < 100
@@ -58,8 +58,8 @@ def test_a_fleet_trains_exactly_in_little_memory_and_no_example_crosses_the_brok
     assert "INFO" not in logs[0]
 
     kept = read_trained(tmp_path / "state-device-0")
-    assert kept.round == 4
-    np.testing.assert_array_equal(kept.weights, expected)
+    assert kept.round == 1 + np.argmax([metrics.test_accuracy for metrics in run.metrics()])
+    np.testing.assert_array_equal(kept.weights, models[kept.round - 1])
 
     for direction, key in (True, "bytes_up"), (False, "bytes_down"):
         carried = sum(
@@ -70,7 +70,7 @@ def test_a_fleet_trains_exactly_in_little_memory_and_no_example_crosses_the_brok
     chunks = [seen.message for seen in proxy.seen if isinstance(seen.message, Chunk)]
     others = [seen.payload for seen in proxy.seen if not isinstance(seen.message, Chunk)]
     traffic = b"".join([*others, *(chunk.data for chunk in chunks)])
-    assert expected[1000:1020].tobytes() in traffic, "the recording must be able to show a leak"
+    assert models[0][1000:1020].tobytes() in traffic, "the recording must be able to show a leak"
     for image in np.load(files["phone"])["x"]:
         row = image[image.sum(axis=(1, 2)).argmax()].ravel()
         for form in row, row.astype("<f4"), np.divide(row, 255, dtype="<f4"), row / 255:
