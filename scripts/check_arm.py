@@ -199,7 +199,7 @@ def main() -> None:
             emulated_python(machine, folder / name, work / "code") for name, machine in MACHINES.items()
         ]
         describe = (
-            "import platform, numpy; from pocketfed.models.plan.litert import installed_runtime;"
+            "import platform, numpy; from pocketfed.runtime.litert import installed_runtime;"
             "print(platform.machine(), installed_runtime().__package__, 'NumPy', numpy.__version__)"
         )
         for python in sys.executable, *pythons:

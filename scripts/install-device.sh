@@ -108,5 +108,5 @@ esac
 for library in $libraries; do
     run "$folder/bin/python" -m pip install "$(grep -o -m 1 "$library>=.*" "$checkout/setup.cfg")"
 done
-run "$folder/bin/python" -c 'from pocketfed.models.plan.litert import installed_runtime; installed_runtime()'
+run "$folder/bin/python" -c 'from pocketfed.runtime.litert import installed_runtime; installed_runtime()'
 $dry_run || echo "Installed. Start the device with: $folder/bin/pocketfed device --help"

@@ -20,9 +20,9 @@ SQUEEZED = r"""
 import os, re, resource
 from pathlib import Path
 import numpy as np
-from pocketfed.models.errors import PocketfedError, explained
-from pocketfed.models.plan.litert import installed_runtime
-from pocketfed.models.plan.runtime import Runtime
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.runtime.litert import installed_runtime
+from pocketfed.runtime.signatures import Runtime
 from tests.support.fleets import demo_plan
 
 plan, _ = demo_plan(), installed_runtime()

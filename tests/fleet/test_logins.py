@@ -158,7 +158,7 @@ def test_two_devices_with_one_join_file_are_told_although_they_evict_each_other(
     ],
 )
 def test_a_denial_is_reported_and_not_waited_on(broker, tmp_path, monkeypatch, changes, options, cause):
-    monkeypatch.setattr("pocketfed.broker.transport.link.HANDSHAKE_SECONDS", 2.0)
+    monkeypatch.setattr("pocketfed.broker.transport.connection.HANDSHAKE_SECONDS", 2.0)
     access = dataclasses.replace(resolve_access(broker=None, join=broker.join["a"], fleet=None), **changes)
     (tmp_path / "join.json").write_text(json.dumps(vars(access)))
     options = {key: value.format(port=broker.port) for key, value in options.items()}

@@ -14,8 +14,7 @@ from pocketfed.broker.coordinator.backend import RunningMean
 from pocketfed.inputs.federation import load_federation
 from pocketfed.models.training.architectures import two_nn
 from pocketfed.runtime.litert import ServerStep
-from pocketfed.tff_pipeline.in_process import Round
-from pocketfed.tff_pipeline.server import compile_server, optimizer_slots
+from pocketfed.tff_pipeline.server import TffServer, compile_server, optimizer_slots
 from pocketfed.workstation import prepare
 from tests.support.experiments import change_in, flat, unequal_experiment
 from tests.support.fleets import relative_error
@@ -116,18 +115,19 @@ def test_tff_and_the_coordinator_take_the_same_published_step(tmp_path, name):
     updates, counts = random.normal(0, 0.01, (3, 4, size)).astype(np.float32), [1, 20, 300, 4000]
     means, start = np.average(np.float64(updates), axis=1, weights=counts), np.zeros(size, np.float32)
 
-    in_tff, state = Round(fedavg.server_round), [start, *fedavg.initial_optimizer.values(), 0]
-    in_litert, weights = ServerStep(compile_server(fedavg)), start
+    in_tff, in_litert = TffServer(fedavg), ServerStep(compile_server(fedavg))
     optimizer = {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in optimizer_slots(fedavg)}
+    weights, tff_state = start, (start, optimizer)
     for reports, expected in zip(updates, reference_steps(name, start, means), strict=True):
-        aggregation, mean = in_tff.begin(state), RunningMean(size)
+        tff_sum, running_sum = in_tff.accumulator(size), RunningMean(size)
         for update, count in zip(reports, counts, strict=True):
-            aggregation.add(update, 1.0, count)
-            mean.add(update, loss=1.0, weight=count)
-        *state, tff_mean, _ = aggregation.finish()
-        weights, optimizer = in_litert.apply(weights, optimizer, mean.update())
-        assert relative_error(mean.update(), tff_mean) < 1e-6
-        assert relative_error(weights, state[0]) < 1e-5
+            tff_sum.add(update, count)
+            running_sum.add(update, count)
+        tff_mean, mean = np.float32(tff_sum.mean()), np.float32(running_sum.mean())
+        tff_state = in_tff.step(*tff_state, tff_mean)
+        weights, optimizer = in_litert.apply(weights, optimizer, mean)
+        assert relative_error(mean, tff_mean) < 1e-6
+        assert relative_error(weights, tff_state[0]) < 1e-5
         assert relative_error(weights[:cut], expected[:cut]) < 1e-5
     assert size - cut == 24
     assert relative_error(weights[cut:], means.sum(axis=0)[cut:]) < 1e-6, "statistics bypass the optimizer"
