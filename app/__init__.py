@@ -6,7 +6,29 @@ Each command of `pocketfed` is a function here. They load on first use, so a dev
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pocketfed.cli import COMMANDS
+
 if TYPE_CHECKING:
+    from pocketfed.commands.broker import add_devices as add_devices
+    from pocketfed.commands.broker import init_broker as init_broker
+    from pocketfed.commands.broker import revoke as revoke
+    from pocketfed.commands.demo import demo as demo
+    from pocketfed.commands.device import device as device
+    from pocketfed.commands.export import export as export
+    from pocketfed.commands.init import init as init
+    from pocketfed.commands.package import package as package
+    from pocketfed.commands.paper import paper as paper
+    from pocketfed.commands.predict import Prediction as Prediction
+    from pocketfed.commands.predict import Predictor as Predictor
+    from pocketfed.commands.predict import predict as predict
+    from pocketfed.commands.rehearse import rehearse as rehearse
+    from pocketfed.commands.report import report as report
+    from pocketfed.commands.serve import serve as serve
+    from pocketfed.commands.simulate import learning_process as learning_process
+    from pocketfed.commands.simulate import simulate as simulate
+    from pocketfed.commands.split import split as split
+    from pocketfed.commands.status import status as status
+    from pocketfed.commands.sweep import sweep as sweep
     from pocketfed.core.errors import DivergedError as DivergedError
     from pocketfed.core.errors import PocketfedError as PocketfedError
     from pocketfed.core.errors import ResourceError as ResourceError
@@ -15,38 +37,14 @@ if TYPE_CHECKING:
     from pocketfed.federated.round_metrics import Observer as Observer
     from pocketfed.federated.round_metrics import RoundMetrics as RoundMetrics
     from pocketfed.federated.runs.folder import Run as Run
-    from pocketfed.operations.demo import demo as demo
-    from pocketfed.operations.device import device as device
-    from pocketfed.operations.export import export as export
-    from pocketfed.operations.init import init as init
-    from pocketfed.operations.learning_process import learning_process as learning_process
-    from pocketfed.operations.logins import add_devices as add_devices
-    from pocketfed.operations.logins import init_broker as init_broker
-    from pocketfed.operations.logins import revoke as revoke
-    from pocketfed.operations.package import package as package
-    from pocketfed.operations.paper import paper as paper
-    from pocketfed.operations.predict import Prediction as Prediction
-    from pocketfed.operations.predict import Predictor as Predictor
-    from pocketfed.operations.predict import predict as predict
-    from pocketfed.operations.rehearse import rehearse as rehearse
-    from pocketfed.operations.report import report as report
-    from pocketfed.operations.serve import serve as serve
-    from pocketfed.operations.simulate import simulate as simulate
-    from pocketfed.operations.split import split as split
-    from pocketfed.operations.status import status as status
-    from pocketfed.operations.sweep import sweep as sweep
     from pocketfed.sweeps.scheduler import SweepObserver as SweepObserver
 
-_OPERATIONS = (
-    "demo device export init learning_process package paper predict rehearse report serve simulate split "
-    "status sweep"
-)
-_HOMES = {name: f"operations.{name}" for name in _OPERATIONS.split()} | {
-    **dict.fromkeys(("add_devices", "init_broker", "revoke"), "operations.logins"),
-    **dict.fromkeys(("Prediction", "Predictor"), "operations.predict"),
+_HOMES = {name: f"commands.{name}" for name in COMMANDS if name != "broker"} | {
+    **dict.fromkeys(("add_devices", "init_broker", "revoke"), "commands.broker"),
+    **dict.fromkeys(("Prediction", "Predictor"), "commands.predict"),
     **dict.fromkeys(("DivergedError", "PocketfedError", "ResourceError"), "core.errors"),
-    "Experiment": "core.experiment",
-    "read_experiment": "core.experiment",
+    **dict.fromkeys(("Experiment", "read_experiment"), "core.experiment"),
+    "learning_process": "commands.simulate",
     "Run": "federated.runs.folder",
     "RoundMetrics": "federated.round_metrics",
     "Observer": "federated.round_metrics",

@@ -1,4 +1,4 @@
-"""The way into TensorFlow for every operation that starts from an experiment."""
+"""Loads an experiment's data and then TensorFlow, for every command that starts from an experiment."""
 
 import contextlib
 import gc
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def prepare(
     experiment: str | Path | Experiment, observer: Observer, *, clients: Any = None, test: Any = None
 ) -> "Setup":
-    """The file and the data are read first, so that a mistake in them does not wait for TFF's slow import."""
+    """Returns the experiment ready to run. TFF is slow to import, so the file and data are checked first."""
     experiment = as_experiment(experiment)
     require("workstation")
     if clients is None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import pocketfed
+from pocketfed.commands.demo import QUICKSTART
 from pocketfed.core.records import plain
-from pocketfed.operations.demo import QUICKSTART
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

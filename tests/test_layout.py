@@ -74,7 +74,7 @@ def test_a_type_name_has_one_meaning():
             "tensorflow",
         ),
         (
-            ["pocketfed.cli.device", "pocketfed.cli.predict"],
+            ["pocketfed.commands.device", "pocketfed.commands.predict"],
             "tensorflow amqtt cryptography matplotlib PIL scipy",
         ),
     ],

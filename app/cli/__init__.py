@@ -1,1 +1,19 @@
-"""The command line: one module for each command."""
+"""The command line: which commands there are, how their options are parsed, and how progress is shown."""
+
+COMMANDS = {
+    "demo": "train ten devices on this machine, in under a minute",
+    "init": "write an experiment and a model for your own data",
+    "simulate": "simulate an experiment with TensorFlow Federated",
+    "rehearse": "run an experiment as a real fleet on this machine",
+    "export": "compile an experiment into a plan for devices",
+    "split": "write each client's data as a file for its device",
+    "serve": "coordinate a fleet through a broker",
+    "device": "join a fleet and train on this device's data",
+    "status": "show who is online, training, slow or rejected, and why",
+    "broker": "set up Mosquitto with TLS and a login for each device",
+    "predict": "use a trained model, offline",
+    "package": "write a trained model for apps",
+    "sweep": "simulate a grid of settings",
+    "paper": "reproduce the tables of the FedAvg paper",
+    "report": "draw runs on one HTML page",
+}

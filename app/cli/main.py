@@ -8,32 +8,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn, TextIO
+from typing import Any, TextIO
 
-from pocketfed.cli.arguments import StrictParser
+from pocketfed.cli import COMMANDS
+from pocketfed.cli.options import CommandParser
 from pocketfed.core.errors import PocketfedError, reporting_shortages
 from pocketfed.core.records import suggestion
 
-COMMANDS = {
-    "demo": "train ten devices on this machine, in under a minute",
-    "init": "write an experiment and a model for your own data",
-    "simulate": "simulate an experiment with TensorFlow Federated",
-    "rehearse": "run an experiment as a real fleet on this machine",
-    "export": "compile an experiment into a plan for devices",
-    "split": "write each client's data as a file for its device",
-    "serve": "coordinate a fleet through a broker",
-    "device": "join a fleet and train on this device's data",
-    "status": "show who is online, training, slow or rejected, and why",
-    "broker": "set up Mosquitto with TLS and a login for each device",
-    "predict": "use a trained model, offline",
-    "package": "write a trained model for apps",
-    "sweep": "simulate a grid of settings",
-    "paper": "reproduce the tables of the FedAvg paper",
-    "report": "draw runs on one HTML page",
-}
 
-
-class _Log:
+class _LossyStream:
     """A stream that drops what it cannot write, so that a full disk or a lost reader ends no run."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -52,13 +35,8 @@ class _Log:
             self._stream.flush()
 
 
-class _Parser(StrictParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
-
-
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = _Parser(prog="pocketfed", description="Federated learning that reaches real devices.")
+    parser = CommandParser(prog="pocketfed", description="Federated learning that reaches real devices.")
     if chosen is not None and not chosen.startswith("-") and chosen not in COMMANDS:
         parser.error(f"unknown command {chosen!r:.40}{suggestion(chosen, COMMANDS)}")
     if chosen not in COMMANDS:  # Looking the version up would slow every command's start.
@@ -71,14 +49,17 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
             name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         if name == chosen:
-            module = importlib.import_module(f"pocketfed.cli.{name}")
+            module = importlib.import_module(f"pocketfed.commands.{name}")
             command.description = module.__doc__
-            module.configure(command)
-            command.set_defaults(command=module.run)
+            if hasattr(module, "add_actions"):  # It has commands of its own, as in `broker init`.
+                module.add_actions(command)
+            else:
+                command.add_command(getattr(module, name), module.main)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command in `argv`, by default this process's arguments, and returns its exit status."""
     argv = sys.argv[1:] if argv is None else argv
     # No matrix is multiplied in NumPy, so its idle threads would only cost memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -87,18 +68,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Other commands' standard output is their result, which must not be lost in silence.
     for name in ("stderr", "stdout") if argv and argv[0] in ("serve", "device") else ("stderr",):
         if (stream := getattr(sys, name)) is not None and stream is getattr(sys, f"__{name}__"):
-            setattr(sys, name, _Log(stream))
+            setattr(sys, name, _LossyStream(stream))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Not under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         with reporting_shortages():
             parser = _parser(argv[0] if argv else None)
-            arguments = parser.parse_args(argv)
-            if "command" not in arguments:
+            options = vars(parser.parse_args(argv))
+            if "main" not in options:
                 parser.print_help()
                 return 2
-            arguments.command(arguments)
+            options.pop("main")(**options)
             sys.stdout.flush()
     except PocketfedError as fault:
         print(f"pocketfed: {fault}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Showing a run's progress: a bar on a terminal, and a line for each round in a log."""
+"""Shows a run's progress: a bar on a terminal, and a line for each round in a log."""
 
 import contextlib
 import logging
@@ -51,20 +51,20 @@ class Progress(Observer):
     def round_done(self, metrics: RoundMetrics) -> None:
         if self._logs_rounds:
             took = [] if metrics.seconds is None else [f"{metrics.seconds:.2f} s"]
-            say(", ".join([f"round {metrics.round}: {quality(metrics)}", _price([metrics]), *took]))
+            say(", ".join([f"round {metrics.round}: {quality(metrics)}", _cost([metrics]), *took]))
         elif not self._bar.disable:
             self._bar.set_postfix_str(quality(metrics), refresh=False)
             self._bar.update()
 
 
-class _AboveTheBar(logging.Handler):
+class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
 @contextlib.contextmanager
 def showing_notices() -> Iterator[None]:
-    log, handler = logging.getLogger("pocketfed"), _AboveTheBar()
+    log, handler = logging.getLogger("pocketfed"), _NoticeHandler()
     log.setLevel(logging.INFO)
     log.propagate = False
     log.addHandler(handler)
@@ -103,10 +103,10 @@ def print_outcome(run: Run) -> None:
     outcome = f"{quality(last)} after round {last.round:,}"
     if best is not last:
         outcome = f"{quality(best)} in round {best.round:,}, the best and the one delivered ({outcome})"
-    print(f"{run.path}: {outcome}; {_price(rounds)}")
+    print(f"{run.path}: {outcome}; {_cost(rounds)}")
 
 
-def _price(rounds: Sequence[RoundMetrics]) -> str:
+def _cost(rounds: Sequence[RoundMetrics]) -> str:
     if rounds[-1].epsilon is not None:
         return f"epsilon {rounds[-1].epsilon:.3g}"
     up, down = sum(each.bytes_up or 0 for each in rounds), sum(each.bytes_down or 0 for each in rounds)

@@ -1,4 +1,4 @@
-"""What runs in a rehearsal's child process: the job on the first line of its standard input."""
+"""The child process of a rehearsal. It runs the broker or some devices, as its first line of input says."""
 
 import asyncio
 import json

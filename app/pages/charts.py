@@ -1,15 +1,26 @@
-"""What each chart shows. The page and the PNGs both draw from these descriptions."""
+"""Describes each chart: its colours, axes and lines. The page and the PNGs both draw from this."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.pages.axes import BYTES, PERCENT, PLAIN, SECONDS, WHOLE, Axis, Unit
 from pocketfed.pages.history import Column, History
-from pocketfed.pages.palette import Pen
 
+# Each colour stands out from both the light page and the dark.
+COLOURS = (
+    *("#2b7bdb", "#d9640a", "#129a6c", "#cf4fa6", "#8a63e0"),
+    *("#a88a00", "#159aae", "#e04848", "#7d8796", "#a56f4a"),
+)
+TINTS = (
+    *("#9cc3f2", "#f5b583", "#8fd9bd", "#eeb0da", "#c8b5f3"),
+    *("#e3d27a", "#93d8e3", "#f4a9a9", "#d6b9a3", "#c3c9d2"),
+)
+_DASHES = ((), (7, 4), (1.5, 3.5), (9, 3, 1.5, 3))
+_MOST_STEPS = 5  # As many labels as fit across a phone.
+_SMALLEST = 1e-100
 _SLICES = 300
 _MOST_DOTS = 30
 _MOST_BANDS = 3
@@ -17,8 +28,100 @@ _LOG_FROM_RATIO = 50
 
 
 @dataclass(frozen=True)
+class Pen:
+    """A run's line style. `dashes` are lengths of line and gap, in pixels."""
+
+    number: int
+    colour: str
+    dashes: tuple[float, ...]
+
+
+def pens(count: int) -> list[Pen]:
+    """Returns a style for each run. Up to four also differ in dashes, so that equal curves stay visible."""
+    run_length = 1 if count <= len(_DASHES) else len(COLOURS)
+    return [
+        Pen(at, COLOURS[at % len(COLOURS)], _DASHES[at // run_length % len(_DASHES)]) for at in range(count)
+    ]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """How to write a quantity. `multiples` are (size, suffix), smallest first. `whole` means no fractions."""
+
+    multiples: tuple[tuple[float, str], ...] = ((1, ""),)
+    whole: bool = False
+
+    def multiple_for(self, value: float) -> tuple[float, str]:
+        return max((each for each in self.multiples if each[0] <= abs(value)), default=self.multiples[0])
+
+    def text(self, value: float) -> str:
+        size, suffix = self.multiple_for(value)
+        return _number(value / size, digits=4 if abs(value / size) >= 999.5 else 3) + suffix
+
+
+PLAIN = Unit()
+WHOLE = Unit(whole=True)
+PERCENT = Unit(((0.01, "%"),))
+BYTES = Unit(((1, " B"), (1e3, " kB"), (1e6, " MB"), (1e9, " GB"), (1e12, " TB")), whole=True)
+SECONDS = Unit(((1, " s"), (60, " min"), (3600, " h")))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis that runs from its first round tick to its last. `ticks` are (value, label)."""
+
+    title: str
+    ticks: tuple[tuple[float, str], ...]
+    log: bool = False
+
+    @classmethod
+    def linear(cls, title: str, unit: Unit, low: float, high: float) -> "Axis":
+        if high - low <= 1e-6 * abs(high):
+            low, high = min(0, low), max(0, high)
+        if high - low < _SMALLEST:
+            low, high = 0, 1
+        size, suffix = unit.multiple_for(max(-low, high) / 2)
+        low, high = low / size, high / size
+        power = 10.0 ** math.floor(math.log10((high - low) / _MOST_STEPS))
+        for step in power, 2 * power, 5 * power, 10 * power, 20 * power:
+            step = max(step, 1) if unit.whole and size == 1 else step
+            first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+            if last - first <= _MOST_STEPS + (step * last < 1000):
+                break
+        steps = range(first, max(last, first + 1) + 1)
+        return cls(title, tuple((at * step * size, _number(at * step) + suffix) for at in steps))
+
+    @classmethod
+    def logarithmic(cls, title: str, unit: Unit, low: float, high: float) -> "Axis":
+        first, last = math.floor(math.log10(max(low, _SMALLEST))), math.ceil(math.log10(high))
+        stride = max(1, math.ceil((last - first) / _MOST_STEPS))
+        ticks = []
+        for exponent in range(first, max(last, first + 1) + stride, stride):
+            value = 10.0**exponent
+            size, suffix = max((m for m in unit.multiples if value % m[0] == 0), default=unit.multiples[0])
+            ticks.append((value, _number(value / size) + suffix))
+        return cls(f"{title} (log scale)", tuple(ticks), log=True)
+
+    def place(self, values: Column | float) -> Column:
+        """Maps values to 0 at the axis's start and 1 at its end. Values far outside it are clipped."""
+        points = np.append(values, [self.ticks[0][0], self.ticks[-1][0]])
+        if self.log:
+            points = np.log10(np.maximum(points, _SMALLEST / 10))
+        places: Column = np.clip((points[:-2] - points[-2]) / (points[-1] - points[-2]), -20, 20)
+        return places
+
+    def marks(self) -> list[tuple[float, str]]:
+        """Each tick's place and label."""
+        return [(self.place(value).item(), label) for value, label in self.ticks]
+
+
+def _number(value: float, digits: int = 7) -> str:
+    return f"{value:,.{digits}g}"
+
+
+@dataclass(frozen=True)
 class Series:
-    """A run, as charts know it."""
+    """A run to draw: its name, line style and metrics."""
 
     name: str
     pen: Pen
@@ -67,7 +170,7 @@ TIME = Cost("time", "Time", SECONDS, lambda history: history["seconds"].cumsum()
 
 @dataclass(frozen=True)
 class Line:
-    """`x`, `y` and `band` are places on the axes, from 0 to 1. `last` is the latest value, in words."""
+    """A run's curve. `x`, `y` and `band` go from 0 to 1 along the axes, and `last` is the latest value."""
 
     name: str
     pen: Pen
@@ -83,7 +186,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """`target` is a place on the y axis, and its label."""
+    """One figure. `target` is a place on the y axis, and its label."""
 
     slug: str
     title: str
@@ -127,7 +230,7 @@ def chart(
     target: float | None = None,
     floor: float | None = None,
 ) -> Chart:
-    """At least one of the runs must have both figures. The y axis starts at `floor` if one is given."""
+    """Plots `measure` against `cost`, which at least one run must have. The y axis starts at any `floor`."""
     runs = _measured(runs, measure, cost)
     xs, ys = [], []
     for run in runs:
@@ -167,14 +270,14 @@ def outline(x: Column, y: Column) -> list[int]:
 
 
 def _measured(runs: Sequence[Series], measure: Measure, cost: Cost = ROUNDS) -> list[Series]:
-    """A private run withholds its bytes and time."""
+    """Returns the runs that have both figures. A private run withholds its bytes and time."""
     return [
         run for run in runs if run.history.has(measure.column) and not np.isnan(cost.so_far(run.history)[-1])
     ]
 
 
 def _cost_axis(cost: Cost, xs: list[Column]) -> Axis:
-    """On a linear axis, a run that cost far less than another would be a sliver."""
+    """Returns a linear axis, or a logarithmic one if some run cost far less than another."""
     start, ends = min(x.min() for x in xs), [x.max() for x in xs]
     if start > 0 and max(ends) > _LOG_FROM_RATIO * min(ends):
         return Axis.logarithmic(cost.title, cost.unit, start, max(ends))

@@ -1,8 +1,9 @@
-"""A run's metrics as columns, which are small for any number of rounds and can follow a growing file."""
+"""Reads a run's metrics as compact columns, and follows the file as it grows."""
 
 import array
 import json
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,23 +21,23 @@ _IN_SPREAD = ("deviation", "p10", "median", "p90")
 _NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD)
 
 
-class _Place(NamedTuple):
-    """How much of the file has been read, and the text just before that, by which it is known again."""
+class _Position(NamedTuple):
+    """How much of the file has been read, and the last text read, which shows if it has been rewritten."""
 
     offset: int = 0
     lines: int = 0
     tail: bytes = b""
 
-    def after(self, line: bytes) -> "_Place":
+    def after(self, line: bytes) -> "_Position":
         tail = self.tail + line if line.isspace() else line
-        return _Place(self.offset + len(line), self.lines + line.endswith(b"\n"), tail)
+        return _Position(self.offset + len(line), self.lines + line.endswith(b"\n"), tail)
 
 
 class History:
-    """`history[name]` has one value for each round: NaN where it was not measured."""
+    """A run's metrics. `history[name]` has one value for each round: NaN where it was not measured."""
 
     _table: Column
-    _place: _Place
+    _place: _Position
 
     def __init__(self, run: Path) -> None:
         self._file = run / METRICS
@@ -87,11 +88,11 @@ class History:
         self._place = place
 
     def _forget(self) -> None:
-        self._table, self._place = np.empty((len(_NAMES), 0)), _Place()
+        self._table, self._place = np.empty((len(_NAMES), 0)), _Position()
 
 
 def _figures(line: bytes) -> list[float] | None:
-    """Checks only what is drawn: a whole RoundMetrics, with its cohort, takes many times longer to build."""
+    """Parses the figures that are drawn, or returns None. A whole RoundMetrics takes far longer to build."""
     try:
         row = json.loads(line)
         given = [*map(row.get, _COSTS + _MEASURES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
@@ -102,3 +103,8 @@ def _figures(line: bytes) -> list[float] | None:
         cost < 0 or cost > 2**53 for cost in figures[1 : 1 + len(_COSTS)]
     )
     return figures if in_range and not any(map(math.isinf, figures)) else None
+
+
+def in_numeric_order(name: str) -> str:
+    """A sort key that puts phone-2 before phone-10, and rate=0.05 before rate=0.1."""
+    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(20), name)

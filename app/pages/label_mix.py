@@ -1,4 +1,4 @@
-"""Each client's share of each label, cut down to what an eye can take in."""
+"""Describes the figure of each client's share of each label, with few enough rows and labels to read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.runs.folder import ClientMix
-from pocketfed.pages.palette import COLOURS, TINTS
+from pocketfed.pages.charts import COLOURS, TINTS
 
 MOST_NAMED, MOST_ROWS = 40, 120
 _FILLS = COLOURS + TINTS

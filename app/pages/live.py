@@ -1,4 +1,4 @@
-"""Serving a run's live page. It shares the coordinator's process, so it does nothing until someone looks."""
+"""Serves a run's live page. It shares the coordinator's process, so it does nothing until someone looks."""
 
 import contextlib
 import ipaddress
@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.extras import require
 
 if TYPE_CHECKING:
     from pocketfed.pages.live_view import LiveView
 
 MOST_CONNECTIONS = 32
-_FAREWELL_SECONDS = 2.0  # An open page asks every second.
+_LAST_VIEW_SECONDS = 2.0  # An open page asks every second.
 
 _log = logging.getLogger(__name__)
 
@@ -42,9 +43,20 @@ def live_page(run: Path, address: str) -> Iterator[str]:
         threading.Thread(target=server.serve_forever, args=(0.2,), name="live page", daemon=True).start()
         try:
             yield server.url
-            server.show_the_end()
+            server.wait_for_last_view()
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def optional_live_page(run: Path, page: str | None) -> Iterator[str | None]:
+    """Serves the page at the address `page`, if there is one, and yields the line that announces it."""
+    if page is None:
+        yield None
+        return
+    require("server")
+    with live_page(run, page) as url:
+        yield f"live page: {url}"
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -78,7 +90,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self._connections: set[object] = set()
 
     def look(self) -> tuple[bytes, str]:
-        """The page, and its Content-Security-Policy."""
+        """Returns the page and its Content-Security-Policy."""
         from pocketfed.pages.live_view import POLICY, LiveView
 
         with self._viewing:
@@ -87,13 +99,13 @@ class _Server(socketserver.ThreadingTCPServer):
             self._last_look = time.monotonic()
             return page, POLICY
 
-    def show_the_end(self) -> None:
+    def wait_for_last_view(self) -> None:
         """Stay until an open page has fetched the final state."""
         with self._viewing:
-            if self._view is None or time.monotonic() - self._last_look > _FAREWELL_SECONDS:
+            if self._view is None or time.monotonic() - self._last_look > _LAST_VIEW_SECONDS:
                 return
             self._view.expire()
-        time.sleep(_FAREWELL_SECONDS)
+        time.sleep(_LAST_VIEW_SECONDS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         self._connections.add(request)

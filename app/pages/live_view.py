@@ -1,4 +1,4 @@
-"""The live page's content, made from the run folder as it grows."""
+"""Renders the live page from the run folder as it grows."""
 
 import contextlib
 import math
@@ -10,22 +10,20 @@ from typing import Any
 from pocketfed.broker.coordinator.status import DevicePhase, DeviceStatus, FleetStatus, read_status
 from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.runs.folder import METRICS, Run
-from pocketfed.pages.charts import Series, charts
-from pocketfed.pages.comparison import figures
-from pocketfed.pages.history import History
+from pocketfed.pages.charts import Series, charts, pens
+from pocketfed.pages.history import History, in_numeric_order
 from pocketfed.pages.markup import content_policy, render
-from pocketfed.pages.naming import in_numeric_order
-from pocketfed.pages.palette import pens
+from pocketfed.pages.report_page import figures
 
 POLICY = content_policy(live=True)
 
 _SHARE_OF_A_CORE = 0.03
-_SHORTEST_REST, _LONGEST_REST = 0.5, 5.0
+_SHORTEST_CACHE, _LONGEST_CACHE = 0.5, 5.0
 _NEED_ATTENTION = (DevicePhase.REJECTED, DevicePhase.SLOW, DevicePhase.OFFLINE)
 
 
 class LiveView:
-    """However many people look, the page is made again only after a rest that grows with what it cost."""
+    """Caches the page for all viewers. The longer it took to render, the longer it is kept."""
 
     def __init__(self, run: Path) -> None:
         self._path = run
@@ -37,8 +35,8 @@ class LiveView:
         if time.monotonic() >= self._due:
             began = time.thread_time()
             self._page = render("live.html", live=True, title=self._path.resolve().name, **self._content())
-            rest = (time.thread_time() - began) / _SHARE_OF_A_CORE
-            self._due = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
+            seconds = (time.thread_time() - began) / _SHARE_OF_A_CORE
+            self._due = time.monotonic() + min(max(seconds, _SHORTEST_CACHE), _LONGEST_CACHE)
         return self._page
 
     def expire(self) -> None:

@@ -1,4 +1,4 @@
-"""Filling the templates in assets/. They escape all that they are given, and a page loads nothing else."""
+"""Fills the templates in assets/. They escape all that they are given, and a page loads nothing else."""
 
 import base64
 import hashlib
@@ -7,14 +7,13 @@ from pathlib import Path
 import jinja2
 
 from pocketfed.pages.history import Column
-from pocketfed.pages.naming import shortened
 
 _ASSETS = Path(__file__).parent / "assets"
 _STYLE, _SCRIPT = ((_ASSETS / name).read_text("utf-8") for name in ("page.css", "page.js"))
 
 
 def content_policy(*, live: bool) -> str:
-    """Only our own style and script take effect, and only a live page may ask its server again."""
+    """Returns a policy that allows only our own style and script, and a live page's own requests."""
     style, script = (
         base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_STYLE, _SCRIPT)
     )
@@ -31,8 +30,14 @@ def render(template: str, *, live: bool = False, **values: object) -> bytes:
     return page.encode(errors="replace")
 
 
+def shortened(name: str, length: int) -> str:
+    """Shortens a name in the middle, since names often differ only at one end."""
+    half = (length - 1) // 2
+    return name if len(name) <= length else f"{name[:half]}…{name[-half:]}"
+
+
 def _points(x: Column, y: Column) -> str:
-    """In a box of 1,000 by 1,000 whose origin is at the top."""
+    """Returns SVG points in a box of 1,000 by 1,000 whose origin is at the top."""
     return " ".join(
         f"{1000 * a:.0f},{1000 - 1000 * b:.0f}" for a, b in zip(x.tolist(), y.tolist(), strict=True)
     )

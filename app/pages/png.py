@@ -1,4 +1,4 @@
-"""Charts as PNG files, for papers and slides."""
+"""Draws charts as PNG files, for papers and slides."""
 
 import contextlib
 import io
@@ -14,7 +14,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from pocketfed.pages.charts import Chart
 from pocketfed.pages.label_mix import LabelMix
-from pocketfed.pages.naming import shortened
+from pocketfed.pages.markup import shortened
 
 _INK, _FAINT, _RULE = "#1b2330", "#566173", "#e2e6ec"
 _WIDTH, _LINE_WIDTH, _LEGEND_ROW = 7.2, 1.6, 0.21

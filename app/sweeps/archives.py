@@ -1,4 +1,4 @@
-"""What travels to and from a worker that does not share our disk: zip files, and settings as JSON."""
+"""Packs an experiment's files and a run as zip archives, for a worker that does not share our disk."""
 
 import contextlib
 import io
@@ -15,7 +15,7 @@ from pocketfed.core.settings import Settings
 from pocketfed.federated.runs.folder import CHECKPOINT, LOCK, METRICS, PLAN, RECORD, WEIGHTS
 from pocketfed.sweeps.results import DIVERGED
 
-MAX_PARCEL_BYTES = 2**30
+MAX_ARCHIVE_BYTES = 2**30
 # What a model's file may import or load. Its other neighbours stay here, since they could be keys.
 _MODEL_SUFFIXES = (".py", ".h5", ".keras")
 # In the order in which a run commits them, so that being cut short loses nothing.
@@ -36,7 +36,7 @@ def sources_of(experiment: Experiment) -> Sources:
 
 
 def relocated(experiment: Experiment) -> Settings:
-    """Its settings, with paths into the unpacked `pack_inputs`. Names are kept, since a run records them."""
+    """Returns the settings with paths into the unpacked inputs. File names stay, since a run records them."""
     paths = {key: f"{key}/{path.name}" for key, path in sources_of(experiment)}
     _, colon, function = (experiment.settings.model.file or "").rpartition(":")
     if colon:
@@ -65,18 +65,18 @@ def pack_run(folder: Path) -> bytes:
     return _zipped({file.relative_to(folder).as_posix(): file for file in begun}, str(folder))
 
 
-def unpack(parcel: bytes, folder: Path) -> None:
-    with zipfile.ZipFile(io.BytesIO(parcel)) as archive:
+def unpack(content: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         archive.extractall(folder)
 
 
-def update_run(parcel: bytes, folder: Path) -> None:
+def update_run(content: bytes, folder: Path) -> None:
     """Bring our copy of a run up to a worker's."""
     if not (folder / RECORD).exists():
         with new_folder(folder) as draft:
-            unpack(parcel, draft)
+            unpack(content, draft)
         return
-    with zipfile.ZipFile(io.BytesIO(parcel)) as archive, _writing(folder):
+    with zipfile.ZipFile(io.BytesIO(content)) as archive, _writing(folder):
         names = archive.namelist()
         plan = [f"{PLAN}/{Path(name).name}" for name in names if name.startswith(f"{PLAN}/")]
         (folder / PLAN).mkdir(exist_ok=True)
@@ -104,8 +104,8 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 def _zipped(files: Mapping[str, Path], what: str) -> bytes:
     buffer = io.BytesIO()
     with explained(f"cannot send {what}"), zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
-        if sum(file.stat().st_size for file in files.values()) > MAX_PARCEL_BYTES:
-            raise PocketfedError(f"a cluster is sent at most {MAX_PARCEL_BYTES // 2**30} GB")
+        if sum(file.stat().st_size for file in files.values()) > MAX_ARCHIVE_BYTES:
+            raise PocketfedError(f"a cluster is sent at most {MAX_ARCHIVE_BYTES // 2**30} GB")
         for name, file in files.items():
             archive.write(file, name)
     return buffer.getvalue()

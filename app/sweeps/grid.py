@@ -1,4 +1,4 @@
-"""A grid of settings, as cells whose trials differ only in their learning rates."""
+"""Expands a grid of settings into cells, whose trials differ only in learning rate and each have a folder."""
 
 import hashlib
 import itertools
@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.experiment import Experiment
+from pocketfed.core.files import read_json, require_vacant, to_json, write_atomically
 from pocketfed.core.names import escaped
 from pocketfed.core.settings import TrainingSettings
 
@@ -18,11 +20,13 @@ MAX_TRIALS = 10_000
 _MAX_NAME = 200
 
 Values = Mapping[str, object]
+_RECORD = "sweep.json"
+_FORMAT: Literal[1] = 1
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One run. `rates` is what sets it apart in its cell."""
+    """One run of a sweep. `rates` are the learning rates that set it apart in its cell."""
 
     rates: Values
     experiment: Experiment
@@ -35,6 +39,8 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """The trials that share the grid's `values` for everything but the learning rates."""
+
     values: Values
     trials: tuple[Trial, ...]
 
@@ -45,7 +51,7 @@ class Cell:
 
 
 def cells_of(experiment: Experiment, grid: Mapping[str, Iterable[object]], out: Path) -> list[Cell]:
-    """Every combination is checked here, so that a mistake in the last does not wait for the first to run."""
+    """Returns the grid's cells. All are checked now, so that any mistake is found before the first run."""
     axes = {key: _axis(key, values) for key, values in grid.items()}
     if not axes:
         raise PocketfedError("a sweep needs at least one setting to vary")
@@ -59,7 +65,7 @@ def cells_of(experiment: Experiment, grid: Mapping[str, Iterable[object]], out: 
 
 
 def spelled(value: object) -> str:
-    """A value as it is typed. 1 and 1.0 are spelled alike, since they are one setting."""
+    """Returns a value as it is typed. 1 and 1.0 are spelled alike, since they are one setting."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -87,7 +93,7 @@ def _trial(experiment: Experiment, values: Values, rates: Values, out: Path) -> 
 
 
 def _folder_name(values: Values) -> str:
-    """It depends on nothing else in the grid, so that a grid can be reordered or given more values."""
+    """Names a trial's folder by its own values alone, so that a grid can be reordered or extended."""
     with explained("a value in the grid", UnicodeError):
         name = ",".join(
             f"{key.removeprefix('training.')}={escaped(spelled(values[key]))}" for key in sorted(values)
@@ -95,3 +101,21 @@ def _folder_name(values: Values) -> str:
     if len(name) <= _MAX_NAME:
         return name
     return f"{name[: _MAX_NAME - 17]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class _SweepRecord:
+    format: Literal[1] = _FORMAT
+
+
+def claim_folder(folder: Path) -> None:
+    """Marks an empty or new folder as a sweep's, and refuses one that holds anything else."""
+    with explained(f"cannot use {folder}"):
+        is_ours = (folder / _RECORD).exists()
+    if is_ours:
+        read_json(_SweepRecord, folder / _RECORD, newest_format=_FORMAT)
+        return
+    require_vacant(folder)
+    with explained(f"cannot write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / _RECORD, to_json(_SweepRecord()))

@@ -1,20 +1,46 @@
-"""How far trials and cells have come. Their run folders are the only record."""
+"""Reads how far a sweep's trials and cells have come. Their run folders are the only record."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from pocketfed.core.errors import explained
 from pocketfed.core.files import read_json, to_json, write_atomically
+from pocketfed.federated.checkpoint import is_finished
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.federated.runs.folder import CHECKPOINT, Run
 from pocketfed.federated.runs.writer import require_same_settings
-from pocketfed.sweeps.curves import Curve, rounds_to_target
 from pocketfed.sweeps.grid import RATE, Cell, Trial
 
+Curve = list[tuple[int, float]]  # Test accuracy at each round that was evaluated, in order.
 DIVERGED = "diverged.json"
 _FORMAT: Literal[1] = 1
+
+
+def best_so_far(curves: Iterable[Curve]) -> Curve:
+    """Returns, for each round, the best accuracy that any of the curves has had up to then."""
+    best: dict[int, float] = {}
+    highest = 0.0
+    for number, accuracy in sorted(point for curve in curves for point in curve):
+        best[number] = highest = max(highest, accuracy)
+    return list(best.items())
+
+
+def rounds_to_target(curves: Iterable[Curve], target: float) -> float | None:
+    """Returns the round where `best_so_far` crosses the target, with straight lines between its points.
+
+    Nothing is known from before the first evaluation, so a target that is met there counts as met then.
+    """
+    before: tuple[int, float] | None = None
+    for number, accuracy in best_so_far(curves):
+        if accuracy >= target:
+            if before is None:
+                return float(number)
+            return before[0] + (number - before[0]) * (target - before[1]) / (accuracy - before[1])
+        before = number, accuracy
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +50,13 @@ class _Divergence:
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
-    """`diverged` says why the trial was abandoned. `is_stuck` if no stint can add a round to it."""
+class TrialResult:
+    """A trial's rounds so far. `diverged` says why it was abandoned, if it was."""
 
     trial: Trial
     metrics: tuple[RoundMetrics, ...] = ()
     diverged: str | None = None
-    is_stuck: bool = False
+    is_finished: bool = False
 
     @property
     def rounds(self) -> int:
@@ -54,33 +80,35 @@ class Standing:
 
     @property
     def rank(self) -> tuple[float, float, float]:
-        """Lower is better. A model without an accuracy is ranked by its loss."""
+        """A sort key that puts the best trial first. A model without an accuracy is ranked by its loss."""
         loss = math.inf if self.best_loss is None else self.best_loss
         return self.reached_in or math.inf, -(self.best_accuracy or 0.0), loss
 
 
 @dataclass(frozen=True, eq=False)
 class CellResult:
+    """The results of a cell's trials, compared as McMahan et al. (2017) compare learning rates."""
+
     cell: Cell
-    standings: tuple[Standing, ...]
+    trial_results: tuple[TrialResult, ...]
 
     @property
-    def best(self) -> Standing:
+    def best(self) -> TrialResult:
         """The trial that reached the target first, or else came nearest."""
-        return min(self.standings, key=lambda standing: standing.rank)
+        return min(self.trial_results, key=lambda run: run.rank)
 
     @property
     def last_round(self) -> int:
-        """Once one rate has reached the target, later rounds of the others cannot change the result."""
+        """The last round worth running: once one rate has reached the target, the others cannot beat it."""
         return self.best.reached_in or self.cell.training.rounds
 
     @property
-    def unfinished(self) -> list[Standing]:
+    def unfinished(self) -> list[TrialResult]:
         last = self.last_round
         return [
             each
-            for each in self.standings
-            if each.diverged is None and not each.is_stuck and each.rounds < last
+            for each in self.trial_results
+            if each.diverged is None and not each.is_finished and each.rounds < last
         ]
 
     @property
@@ -89,27 +117,25 @@ class CellResult:
         return None if target is None else self.rounds_to(target)
 
     def rounds_to(self, accuracy: float) -> float | None:
-        return rounds_to_target([each.curve for each in self.standings], accuracy)
+        return rounds_to_target([each.curve for each in self.trial_results], accuracy)
 
     @property
     def best_rate_is_at_edge(self) -> bool:
         """Whether a rate outside the grid might have done better."""
-        rates = {each.trial.training.learning_rate for each in self.standings}
-        return RATE in self.best.trial.rates and self.best.trial.training.learning_rate in (
-            min(rates),
-            max(rates),
-        )
+        rates = {each.trial.training.learning_rate for each in self.trial_results}
+        best = self.best.trial
+        return RATE in best.rates and best.training.learning_rate in (min(rates), max(rates))
 
 
 def read_cell(cell: Cell) -> CellResult:
-    return CellResult(cell, tuple(map(read_standing, cell.trials)))
+    return CellResult(cell, tuple(map(read_trial, cell.trials)))
 
 
-def read_standing(trial: Trial) -> Standing:
+def read_trial(trial: Trial) -> TrialResult:
     with explained(trial.path):
         has_begun, has_diverged = ((trial.path / name).exists() for name in (CHECKPOINT, DIVERGED))
     if not has_begun:
-        return Standing(trial)
+        return TrialResult(trial)
     run = Run(trial.path)
     rounds = min(run.checkpoint().rounds_done, trial.training.rounds)
     if rounds or has_diverged:
@@ -117,7 +143,12 @@ def read_standing(trial: Trial) -> Standing:
     diverged = None
     if has_diverged and rounds < trial.training.rounds:
         diverged = read_json(_Divergence, trial.path / DIVERGED, newest_format=_FORMAT).reason
-    return Standing(trial, tuple(run.metrics()[:rounds]), diverged)
+    metrics = tuple(run.metrics()[:rounds])
+    # The grid may ask for more rounds than the run was started with.
+    manifest = replace(run.manifest(), settings=trial.experiment.settings)
+    return TrialResult(
+        trial, metrics, diverged, 0 < rounds == len(metrics) and is_finished(manifest, metrics[-1])
+    )
 
 
 def note_divergence(trial: Trial, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""A sweep's results as rows of text."""
+"""Writes a sweep's results as results.csv, and as the table that the command prints."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ RESULTS = "results.csv"
 
 
 def write_results(results: Sequence[CellResult], folder: Path) -> None:
-    """One line for each run."""
+    """Writes results.csv, with one line for each run."""
     rows = [
         {
             **{
@@ -34,7 +34,7 @@ def write_results(results: Sequence[CellResult], folder: Path) -> None:
             "cell_rounds_to_target": result.rounds_to_target,
         }
         for result in results
-        for each in result.standings
+        for each in result.trial_results
     ]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
@@ -45,7 +45,7 @@ def write_results(results: Sequence[CellResult], folder: Path) -> None:
 
 
 def table(results: Sequence[CellResult]) -> list[list[str]]:
-    """A heading, then a row for each cell. Cells that differ only in their seed share one: their median."""
+    """Returns a heading and a row for each cell. Cells that differ only in seed share a row: their median."""
     groups: dict[tuple[str, ...], list[CellResult]] = {}
     for result in results:
         groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)
@@ -66,14 +66,14 @@ def table(results: Sequence[CellResult]) -> list[list[str]]:
 
 
 def best_rate(result: CellResult) -> str:
-    """With a star if it is the lowest or highest that was tried."""
+    """Returns the best learning rate, with a star if it is the lowest or highest that was tried."""
     if not result.best.rounds:
         return "-"
     return "/".join(map(spelled, result.best.trial.rates.values())) + "*" * result.best_rate_is_at_edge
 
 
 def _total(counts: Sequence[int | None]) -> int | None:
-    """A private run withholds its bytes."""
+    """Returns the sum, or None for a private run, which withholds its bytes."""
     return None if None in counts else sum(filter(None, counts))
 
 
@@ -101,8 +101,8 @@ def _rates(group: list[CellResult]) -> str:
 
 
 def _diverged(group: list[CellResult]) -> str:
-    standings = [standing for result in group for standing in result.standings]
-    return f"{sum(each.diverged is not None for each in standings)} of {len(standings)}"
+    trial_results = [run for result in group for run in result.trial_results]
+    return f"{sum(each.diverged is not None for each in trial_results)} of {len(trial_results)}"
 
 
 def _middle(numbers: list[float], style: str, missing: str) -> str:

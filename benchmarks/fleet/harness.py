@@ -13,7 +13,7 @@ from pathlib import Path
 import pocketfed
 from pocketfed.broker.transport.address import Access
 from pocketfed.core.settings import ModelSettings, Settings
-from pocketfed.local.children import start_devices
+from pocketfed.local.rehearsal import start_devices
 
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.support.brokers import Mosquitto

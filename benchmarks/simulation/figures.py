@@ -14,9 +14,9 @@ from matplotlib.ticker import PercentFormatter, ScalarFormatter
 from PIL import Image
 
 import pocketfed
-from pocketfed.operations.paper import paper
-from pocketfed.pages.palette import COLOURS
-from pocketfed.sweeps.curves import best_so_far
+from pocketfed.commands.paper import paper
+from pocketfed.pages.charts import COLOURS
+from pocketfed.sweeps.results import best_so_far
 
 EPOCHS = (1, 5, 20, 100)
 PARTITIONS = {"iid": "IID", "non-iid": "Shards"}
@@ -45,7 +45,7 @@ def table_figure(runs: Path, table: str, only: list[str], label: str, partitions
         # A wide grid takes in whichever rates were run.
         cells = paper(table, runs / "paper", only=chosen, rates=11, action="show")
         for cell, colour in zip(cells, COLOURS, strict=False):
-            if curve := best_so_far(standing.curve for standing in cell.result.standings):
+            if curve := best_so_far(run.curve for run in cell.result.trial_results):
                 curve = curve[: cell.result.last_round]
                 axes.plot(*zip(*curve, strict=True), color=colour, label=label.format(**cell.entry.keys))
                 axes.plot(cell.reported[0.97], 0.97, "x", color=colour)

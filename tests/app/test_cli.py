@@ -1,11 +1,16 @@
 import os
 import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
 
 import pocketfed
-from pocketfed.cli.main import COMMANDS, main
-from pocketfed.operations.demo import QUICKSTART
+from pocketfed.cli import COMMANDS
+from pocketfed.cli.main import main
+from pocketfed.cli.options import Argument, CommandParser, Option, PageAddress
+from pocketfed.commands.demo import QUICKSTART
 from tests.support.fleets import POCKETFED
 
 GOOD = (QUICKSTART / "experiment.toml").read_text()
@@ -70,3 +75,28 @@ def test_simulate_prints_rounds_and_no_tensorflow_noise(tmp_path):
     done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
     assert [text.split(":")[0] for text in done.stderr.splitlines()] == ["round 1", "round 2"]
     assert done.stdout.startswith("run: accuracy 8")
+
+
+def test_options_come_from_a_commands_signature():
+    def command(
+        folder: Annotated[str | Path, Argument("DIR", "a folder")],
+        test_size: Annotated[int, Option("N", "a count")] = 3,
+        drop: Annotated[Sequence[str], Option("COLUMN", "repeated")] = (),
+        task: Annotated[Literal["a", "b"] | None, Option("TASK", "a choice")] = None,
+        observer=None,
+    ): ...
+
+    def entry(page: PageAddress = "here", **options): ...
+
+    def parse(line):
+        parser = CommandParser()
+        parser.add_command(command, entry)
+        return vars(parser.parse_args(line.split()))
+
+    defaults = {"folder": Path("f"), "test_size": 3, "drop": [], "task": None, "page": "here", "main": entry}
+    assert parse("f") == defaults
+    given = {"test_size": 5, "drop": ["x", "y"], "task": "b", "page": None}
+    assert parse("f --test-size 5 --drop x --drop y --task b --no-page") == defaults | given
+    for mistake in "", "f --test-size 0", "f --task c", "f --page a --no-page", "f --observer x":
+        with pytest.raises(SystemExit, match="2"):
+            parse(mistake)

@@ -11,8 +11,8 @@ import pytest
 
 import pocketfed
 from pocketfed.cli.main import main
+from pocketfed.commands.demo import QUICKSTART
 from pocketfed.federated.checkpoint import Checkpoint
-from pocketfed.operations.demo import QUICKSTART
 from pocketfed.runtime.litert import ServerStep
 from pocketfed.runtime.plan import read_plan
 from tests.support.brokers import wait_until

@@ -9,9 +9,9 @@ import pytest
 
 from pocketfed import Run, read_experiment
 from pocketfed.cli.main import main
+from pocketfed.commands.demo import QUICKSTART
 from pocketfed.core.files import to_json
 from pocketfed.core.records import with_values
-from pocketfed.operations.demo import QUICKSTART
 from pocketfed.sweeps.grid import cells_of
 from tests.support.data import readings
 

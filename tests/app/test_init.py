@@ -6,8 +6,8 @@ import pytest
 
 from pocketfed import PocketfedError, read_experiment
 from pocketfed.cli.main import main
+from pocketfed.commands.init import init
 from pocketfed.inputs.federation import load_federation
-from pocketfed.operations.init import init
 from tests.support.data import readings, write_photos
 
 ROWS = 200

@@ -10,9 +10,9 @@ import pytest
 
 from pocketfed import PocketfedError, read_experiment, simulate
 from pocketfed.cli.main import main
-from pocketfed.operations.init import init
-from pocketfed.operations.package import package
-from pocketfed.operations.predict import Predictor, predict
+from pocketfed.commands.init import init
+from pocketfed.commands.package import package
+from pocketfed.commands.predict import Predictor, predict
 from tests.support.data import COLOURS, readings, write_photos
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,10 +8,9 @@ import pytest
 
 from pocketfed import PocketfedError
 from pocketfed.cli.main import main
-from pocketfed.operations.paper import paper
-from pocketfed.paper_tables.comparison import table
-from pocketfed.paper_tables.experiments import cell_for, chosen_entries, rates_for
-from pocketfed.paper_tables.presets import TABLES
+from pocketfed.commands.paper import paper
+from pocketfed.paper_tables.comparison import comparison_table
+from pocketfed.paper_tables.presets import TABLES, cell_for, chosen_entries, rates_for
 
 SMALL = {"data.name": "mnist-sample", "data.clients": 20, "training.target_accuracy": 0.7}
 
@@ -84,4 +83,4 @@ def test_the_central_baseline_counts_minibatches(tmp_path):
     changes = {**SMALL, "model.name": "2nn", "data.clients": 1}
     (central,) = paper("cifar10", tmp_path, only=["C=central"], rates=[0.02], changes=changes)
     assert central.measured[0.7] == pytest.approx(40 * central.result.rounds_to_target)
-    assert f"{central.measured[0.7]:,.0f}" in table([central])[1]
+    assert f"{central.measured[0.7]:,.0f}" in comparison_table([central])[1]

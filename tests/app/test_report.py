@@ -8,8 +8,8 @@ from matplotlib.text import Text
 from PIL import Image
 
 from pocketfed.cli.main import main
+from pocketfed.commands.report import report
 from pocketfed.federated.runs.folder import Run
-from pocketfed.operations.report import report
 from tests.app.pages.runs import HOSTILE, PRIVATE, append, make_run, metrics_line
 
 

@@ -11,9 +11,8 @@ import pytest
 
 import pocketfed
 from pocketfed.cli.main import main
-from pocketfed.operations.sweep import sweep
-from pocketfed.sweeps import archives as parcels
-from pocketfed.sweeps import cluster
+from pocketfed.commands.sweep import sweep
+from pocketfed.sweeps import archives, cluster
 from pocketfed.sweeps.grid import RATE
 from pocketfed.sweeps.scheduler import SweepObserver
 
@@ -45,10 +44,13 @@ def write_project(folder, width=5):
 
 
 def rounds_of(result):
-    return [[(each.test_loss, each.bytes_down) for each in standing.metrics] for standing in result.standings]
+    return [
+        [(each.test_loss, each.bytes_down) for each in trial_result.metrics]
+        for trial_result in result.trial_results
+    ]
 
 
-class Stints(SweepObserver):
+class Segments(SweepObserver):
     def __init__(self, stop_after=None):
         self.started, self.stop_after = [], stop_after
 
@@ -67,19 +69,19 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def swept(project):
-    """A sweep that was interrupted and resumed, and the stints that the resumption took."""
-    grid, resumed = {RATE: [GOOD, SLOW, WILD]}, Stints()
+    """A sweep that was interrupted and resumed, and the segments that the resumption took."""
+    grid, resumed = {RATE: [GOOD, SLOW, WILD]}, Segments()
     with pytest.raises(KeyboardInterrupt):
-        sweep(project, grid, project / "out", observer=Stints(stop_after=1))
+        sweep(project, grid, project / "out", observer=Segments(stop_after=1))
     sweep(project, grid, project / "out", observer=resumed)
     (result,) = sweep(project, GRID, project / "out", observer=resumed)
     return result, resumed.started
 
 
 def test_nothing_is_run_twice_or_past_the_target(swept):
-    result, stints = swept
-    slow, good, wild = result.standings
-    assert stints == [(GOOD, 1), (SLOW, 0), (WILD, 0)]
+    result, segments = swept
+    slow, good, wild = result.trial_results
+    assert segments == [(GOOD, 1), (SLOW, 0), (WILD, 0)]
     assert result.best is good
     assert 1 < good.rounds - 1 < result.rounds_to_target <= good.rounds == slow.rounds < 20
     assert "diverged in round 1" in wild.diverged
@@ -151,7 +153,7 @@ def no_shared_disk(monkeypatch, tmp_path):
     disk = tmp_path / "worker"
     disk.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(disk))
-    monkeypatch.setattr("pocketfed.operations.sweep.simulate", simulate_in_temporary_folder)
+    monkeypatch.setattr("pocketfed.commands.sweep.simulate", simulate_in_temporary_folder)
     yield
     assert not list(disk.glob("pocketfed-*"))
 
@@ -167,21 +169,21 @@ def test_a_cluster_gives_the_same_runs(project, swept, scheduler, no_shared_disk
     experiment = pocketfed.read_experiment(project).changed({"data.path": str(project / "points.npz")})
     # One round on its own first, so that a run also has to travel to the workers.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cluster, "STINT_SECONDS", 0.0)
-        sweep(experiment, {RATE: [GOOD]}, tmp_path / "out", cluster=scheduler, observer=OneStint())
-    stints = Stints()
-    (result,) = sweep(experiment, GRID, tmp_path / "out", cluster=scheduler, observer=stints)
+        patch.setattr(cluster, "SEGMENT_SECONDS", 0.0)
+        sweep(experiment, {RATE: [GOOD]}, tmp_path / "out", cluster=scheduler, observer=OneSegment())
+    segments = Segments()
+    (result,) = sweep(experiment, GRID, tmp_path / "out", cluster=scheduler, observer=segments)
 
-    assert stints.started[0] == (GOOD, 1)
+    assert segments.started[0] == (GOOD, 1)
     assert result.rounds_to_target == swept[0].rounds_to_target
     for there, here in zip(rounds_of(result), rounds_of(swept[0]), strict=True):
         assert there[: len(here)] == here
-    assert result.standings[2].diverged
+    assert result.trial_results[2].diverged
     weights = (pocketfed.Run(each.best.trial.path).weights() for each in (result, swept[0]))
     assert all(np.array_equal(*pair) for pair in zip(*weights, strict=True))
 
 
-class OneStint(SweepObserver):
+class OneSegment(SweepObserver):
     def stint_started(self, trial, rounds_done, until):
         if rounds_done:
             raise KeyboardInterrupt
@@ -197,12 +199,12 @@ def test_workers_run_this_sweep_s_code_and_report_its_faults(scheduler, tmp_path
 def test_only_what_the_experiment_needs_is_sent(tmp_path, monkeypatch):
     project = write_project(tmp_path / "project")
     (project / "server.key").write_text("private")
-    sources = parcels.sources_of(pocketfed.read_experiment(project))
-    parcels.unpack(parcels.pack_inputs(sources), tmp_path / "there")
+    sources = archives.sources_of(pocketfed.read_experiment(project))
+    archives.unpack(archives.pack_inputs(sources), tmp_path / "there")
     assert {path.name for path in tmp_path.glob("there/*/*")} == {"model.py", "sweep_width.py", "points.npz"}
-    monkeypatch.setattr(parcels, "MAX_PARCEL_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_BYTES", 1000)
     with pytest.raises(pocketfed.PocketfedError, match="is sent at most"):
-        parcels.pack_inputs(sources)
+        archives.pack_inputs(sources)
 
 
 def test_a_missing_scheduler_is_named(project, monkeypatch, tmp_path):
@@ -216,15 +218,15 @@ def test_a_missing_scheduler_is_named(project, monkeypatch, tmp_path):
 
 
 def test_a_private_sweep_given_more_rounds_ends_with_its_budget(project, tmp_path):
-    class FewStints(Stints):
-        def stint_started(self, *stint):
-            super().stint_started(*stint)
+    class FewSegments(Segments):
+        def stint_started(self, *segment):
+            super().stint_started(*segment)
             assert len(self.started) == 1
 
     private = {"privacy.epsilon": 8, "training.fraction": 1, "training.target_accuracy": None}
     for rounds in 1, 3:
         experiment = pocketfed.read_experiment(project).changed(private | {"training.rounds": rounds})
-        (result,) = sweep(experiment, {RATE: [GOOD]}, tmp_path, observer=FewStints())
+        (result,) = sweep(experiment, {RATE: [GOOD]}, tmp_path, observer=FewSegments())
         assert result.best.rounds == 1
 
 
@@ -233,6 +235,6 @@ def test_a_cluster_is_sent_the_packages_beside_the_model(tmp_path):
     for name in "parts/__init__.py", "parts/deep/blocks.py", "parts/key.pem", "venv/library.py":
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).touch()
-    parcels.unpack(parcels.pack_inputs((("model.file", project / "model.py"),)), tmp_path / "sent")
+    archives.unpack(archives.pack_inputs((("model.file", project / "model.py"),)), tmp_path / "sent")
     sent = {file.name for file in (tmp_path / "sent").rglob("*") if file.is_file()}
     assert sent == {"model.py", "sweep_width.py", "__init__.py", "blocks.py"}

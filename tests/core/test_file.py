@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pocketfed import PocketfedError, read_experiment
+from pocketfed.commands.demo import QUICKSTART
 from pocketfed.core.records import plain, read_record
 from pocketfed.core.settings import Settings
-from pocketfed.operations.demo import QUICKSTART
 
 CLEAN = read_experiment(QUICKSTART)
 TEXT = (QUICKSTART / "experiment.toml").read_text()

@@ -3,7 +3,7 @@
 import numpy as np
 
 import pocketfed
-from pocketfed.operations.demo import QUICKSTART
+from pocketfed.commands.demo import QUICKSTART
 from tests.support.fleets import sample
 
 SMALL_MODEL = """

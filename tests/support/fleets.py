@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 
+from pocketfed.commands.demo import QUICKSTART
 from pocketfed.core.records import with_values
 from pocketfed.inputs.datasets.mnist import load_mnist_sample
 from pocketfed.inputs.local import LocalData
-from pocketfed.operations.demo import QUICKSTART
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.plan import read_plan, write_plan
 from pocketfed.runtime.signatures import Runtime

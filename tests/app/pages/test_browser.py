@@ -9,12 +9,12 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
+from pocketfed.commands.report import report
 from pocketfed.core.experiment import read_experiment
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
 from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
-from pocketfed.operations.report import report
 from pocketfed.pages.live import live_page
 from pocketfed.runtime.plan import read_plan
 from tests.app.pages.runs import HOSTILE, QUICKSTART, append, make_run, metrics_line

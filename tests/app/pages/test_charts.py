@@ -3,10 +3,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketfed.pages.axes import BYTES, PERCENT, PLAIN, SECONDS, WHOLE, Axis
-from pocketfed.pages.charts import ACCURACY, ROUNDS, TIME, TRAFFIC, Series, chart, charts, outline
+from pocketfed.pages.charts import (
+    ACCURACY,
+    BYTES,
+    PERCENT,
+    PLAIN,
+    ROUNDS,
+    SECONDS,
+    TIME,
+    TRAFFIC,
+    WHOLE,
+    Axis,
+    Series,
+    chart,
+    charts,
+    outline,
+    pens,
+)
 from pocketfed.pages.history import History
-from pocketfed.pages.palette import pens
 from tests.app.pages.runs import PRIVATE, append, make_run, metrics_line
 
 

@@ -25,7 +25,7 @@ def ask(url, path="/", method="GET", **headers):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(live, "_FAREWELL_SECONDS", 0)
+        patch.setattr(live, "_LAST_VIEW_SECONDS", 0)
         with live_page(make_run(tmp_path_factory.mktemp("live") / "run"), "127.0.0.1:0") as address:
             yield address
 
@@ -64,7 +64,7 @@ def test_a_tunnel_from_another_port_is_welcome(url, host):
 
 @pytest.mark.parametrize("count", [MOST_CONNECTIONS - 1, MOST_CONNECTIONS])
 def test_idle_connections_hold_nobody_up_until_the_limit(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(live, "_FAREWELL_SECONDS", 0)
+    monkeypatch.setattr(live, "_LAST_VIEW_SECONDS", 0)
     with live_page(tmp_path, "127.0.0.1:0") as url, contextlib.ExitStack() as idle:
         for _ in range(count):
             idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
@@ -91,7 +91,7 @@ def test_a_port_is_refused_while_in_use_and_free_afterwards(tmp_path):
 
 def test_an_open_page_gets_the_final_state_before_the_server_goes(tmp_path, monkeypatch):
     run, seen = make_run(tmp_path / "run"), []
-    monkeypatch.setattr(live, "_FAREWELL_SECONDS", 600)
+    monkeypatch.setattr(live, "_LAST_VIEW_SECONDS", 600)
     with live_page(run, "127.0.0.1:0") as url:
         ask(url)
         append(run, metrics_line(6, test_accuracy=0.99))
@@ -103,7 +103,7 @@ def test_nothing_heavy_is_imported_before_a_look_and_matplotlib_never(tmp_path):
     script = """
 import pathlib, sys, urllib.request
 from pocketfed.pages import live
-live._FAREWELL_SECONDS = 0
+live._LAST_VIEW_SECONDS = 0
 def heavy(): print(*sorted({"jinja2", "matplotlib", "numpy", "tensorflow"} & set(sys.modules)))
 with live.live_page(pathlib.Path(sys.argv[1]), "127.0.0.1:0") as url:
     heavy()

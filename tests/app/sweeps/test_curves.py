@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketfed.sweeps.curves import best_so_far, rounds_to_target
+from pocketfed.sweeps.results import best_so_far, rounds_to_target
 
 
 def test_the_crossing_is_interpolated_between_different_rates():

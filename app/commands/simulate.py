@@ -1,9 +1,14 @@
-"""`pocketfed.simulate`."""
+"""Simulate an experiment with TensorFlow Federated, in this process and with no open port.
+
+Run it again with the same --out to resume, or to add rounds.
+"""
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from pocketfed.cli.options import Changes, ExperimentSource, Option, RunFolder, read_changed
+from pocketfed.cli.progress import print_outcome, showing_progress
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment, as_experiment
@@ -13,17 +18,20 @@ from pocketfed.federated.runs.folder import CHECKPOINT, Run, RunRecord
 from pocketfed.federated.runs.writer import open_run
 from pocketfed.workstation import prepare
 
+if TYPE_CHECKING:
+    from pocketfed.tff_pipeline.process import FedAvgProcess
+
 _PARTITION_KEYS = ("shards_per_client", "alpha", "imbalance", "max_clients")
 
 
 def simulate(
-    experiment: str | Path | Experiment,
-    out: str | Path,
+    experiment: ExperimentSource,
+    out: RunFolder,
     *,
-    central: bool = False,
+    central: Annotated[bool, Option("--central", "pool all the data: plain SGD, as a baseline")] = False,
     clients: Any = None,
     test: Any = None,
-    threads: int | None = None,
+    threads: Annotated[int | None, Option("N", "clients at once (default: one a core)")] = None,
     observer: Observer | None = None,
 ) -> Run:
     """Simulate an experiment in this process, or resume the simulation in `out`.
@@ -54,7 +62,7 @@ def simulate(
 
 
 def _central(settings: Settings, out: Path) -> Settings:
-    """Only the model, the data and SGD's own settings are kept, so any other table has its defaults."""
+    """Returns the settings for central SGD: the model, the data and SGD's own, with defaults for the rest."""
     unset = {key: getattr(DataSettings, key) for key in _PARTITION_KEYS}
     # Bounds have no other client to compare with, but a run that began with them has to keep them.
     bounds = (out / CHECKPOINT).is_file() and Run(out).manifest().settings.fleet.bounds
@@ -69,3 +77,20 @@ def _central(settings: Settings, out: Path) -> Settings:
 def _pooled(clients: Any) -> Any:
     everything = clients.create_tf_dataset_from_all_clients(seed=0)
     return clients.from_clients_and_tf_fn(["0"], lambda _: everything)
+
+
+def learning_process(experiment: str | Path | Experiment, *, clients: Any = None) -> "FedAvgProcess":
+    """Return an experiment's FedAvg as a `tff.learning.templates.LearningProcess`, to step yourself.
+
+    `clients` is a `tff.simulation.datasets.ClientData` to use in place of the experiment's data.
+    """
+    setup = prepare(experiment, Observer(), clients=clients)
+    from pocketfed.tff_pipeline.process import FedAvgProcess
+
+    return FedAvgProcess(setup)
+
+
+def main(experiment: Path, changes: Changes = (), **options: Any) -> None:
+    with showing_progress() as progress:
+        run = simulate(read_changed(experiment, changes), **options, observer=progress)
+    print_outcome(run)

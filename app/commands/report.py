@@ -1,13 +1,15 @@
-"""`pocketfed.report`."""
+"""Draw runs together on one self-contained HTML page, with a PNG of each figure beside it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 from pocketfed import extras
+from pocketfed.cli.options import Argument, Option
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.federated.runs.folder import RECORD, Run
-from pocketfed.pages.naming import in_numeric_order
+from pocketfed.pages.history import in_numeric_order
 
 MAX_RUNS = 500
 _PAGE = "index.html"
@@ -17,18 +19,24 @@ RunLike = str | Path | Run
 
 @dataclass(frozen=True)
 class Report:
+    """The files that `report` wrote."""
+
     page: Path
     images: tuple[Path, ...]
 
 
 def report(
-    runs: RunLike | Iterable[RunLike],
-    out: str | Path = "report",
+    runs: Annotated[
+        RunLike | Iterable[RunLike], Argument("RUN", "a run folder, or a folder of them", nargs="+")
+    ],
+    out: Annotated[str | Path, Option("DIR", "the folder to write to (default: report)")] = "report",
     *,
-    names: Sequence[str] | None = None,
-    title: str | None = None,
-    accuracy_from: float | None = None,
-    images: bool = True,
+    names: Annotated[
+        Sequence[str] | None, Option("--name NAME", "what to call a run (give one for each, in order)")
+    ] = None,
+    title: Annotated[str | None, Option("TITLE", "the page's heading")] = None,
+    accuracy_from: Annotated[float | None, Option("SHARE", "start the accuracy axis here, as in 0.9")] = None,
+    images: Annotated[bool, Option("--no-images", "write only the page", const=False)] = True,
 ) -> Report:
     """Draw `runs` together on one self-contained page in the folder `out`, with a PNG of each figure.
 
@@ -36,11 +44,10 @@ def report(
     accuracy axis starts. An earlier report in `out` is replaced; no other file is.
     """
     extras.require("server")
-    from pocketfed.pages.comparison import compare
     from pocketfed.pages.markup import render
-    from pocketfed.pages.output import replace_report
+    from pocketfed.pages.report_page import compare, replace_report
 
-    found = _found([runs] if isinstance(runs, RunLike) else runs)
+    found = _find_runs([runs] if isinstance(runs, RunLike) else runs)
     if names is not None and len(names) != len(found):
         raise PocketfedError(f"give one name for each run: {len(found):,}, not {len(names):,}")
     if accuracy_from is not None and not 0 <= accuracy_from < 1:
@@ -58,7 +65,7 @@ def report(
     return Report(out / _PAGE, tuple(out / name for name in pictures))
 
 
-def _found(given: Iterable[RunLike]) -> list[Run]:
+def _find_runs(given: Iterable[RunLike]) -> list[Run]:
     runs: dict[Path, Run] = {}
     for each in given:
         path = each.path if isinstance(each, Run) else Path(each)
@@ -72,3 +79,9 @@ def _found(given: Iterable[RunLike]) -> list[Run]:
     if not 0 < len(runs) <= MAX_RUNS:
         raise PocketfedError(f"a report takes 1 to {MAX_RUNS} runs, not {len(runs):,}")
     return list(runs.values())
+
+
+def main(**options: Any) -> None:
+    written = report(**options)
+    count = len(written.images)
+    print(f"{written.page}" + (f", with {count} PNG{'s' * (count != 1)} beside it" if count else ""))

@@ -1,12 +1,21 @@
-"""`pocketfed.predict`, and the `Predictor` behind it."""
+"""Use a trained model on raw rows, images, arrays or text, with no network and no TensorFlow.
 
+It prints CSV: the file, the row, the prediction and, for a class, its probability.
+"""
+
+import csv
+import itertools
 import logging
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
+from pocketfed.cli.options import Argument, Option
+from pocketfed.cli.progress import showing_notices
 from pocketfed.core.arrays import Array
 from pocketfed.core.errors import explained
 from pocketfed.edge_client.plans import read_trained
@@ -15,6 +24,7 @@ from pocketfed.inputs.description import class_labels
 from pocketfed.inputs.encoding import encode_inputs, in_label_units
 from pocketfed.inputs.text import token_text
 from pocketfed.inputs.unlabelled import RawInputs, read_inputs
+from pocketfed.inputs.words import as_cell
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 from pocketfed.runtime.signatures import Runtime
 
@@ -61,7 +71,7 @@ class Predictor:
         return list(self.stream(data))
 
     def stream(self, data: RawInputs) -> Iterator[Prediction]:
-        """One prediction at a time, so that a large table need not fit in memory."""
+        """Yield one prediction at a time, so that a large table need not fit in memory."""
         for inputs in read_inputs(data, self._schema):
             with explained(inputs.file or "the examples"):
                 x = encode_inputs(inputs.x, self._schema, self._spec)
@@ -94,11 +104,37 @@ class Predictor:
 
 
 def predict(
-    data: RawInputs, *, model: str | Path | None = None, fleet: str | None = None
+    data: Annotated[RawInputs, Option("PATH", "a file or a folder", type=Path)],
+    *,
+    model: Annotated[
+        str | Path | None,
+        Argument(
+            "MODEL", "a run folder or a device's state folder (default: this device's last finished model)"
+        ),
+    ] = None,
+    fleet: Annotated[
+        str | None, Option("NAME", "without MODEL, whose model to use (default: default)")
+    ] = None,
 ) -> list[Prediction]:
-    """What a trained model says about raw `data`, which is encoded exactly as the training data was.
+    """Return a trained model's predictions for raw `data`, which is encoded as the training data was.
 
     `data` is a file or a folder; an array of examples; one row of a table, as a dict; or a list of such rows,
     of paths, or of lines. `model` and `fleet` are as for `Predictor`, which is quicker for many calls.
     """
     return Predictor(model, fleet=fleet)(data)
+
+
+def main(data: Path, model: Path | None, fleet: str | None) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    with showing_notices():
+        predictions = Predictor(model, fleet=fleet).stream(data)
+        first = list(itertools.islice(predictions, 1))  # So that a file that does not fit prints no header.
+        writer.writerow(["file", "row", "prediction", "confidence"])
+        writer.writerows(map(_cells, itertools.chain(first, predictions)))
+
+
+def _cells(prediction: Prediction) -> tuple[str, int, str, str]:
+    labels = prediction.label if isinstance(prediction.label, list) else [prediction.label]
+    answer = " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)
+    confidence = "" if prediction.confidence is None else f"{prediction.confidence:.4f}"
+    return as_cell(str(prediction.file)), prediction.row, answer, confidence

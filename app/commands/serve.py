@@ -1,28 +1,43 @@
-"""`pocketfed.serve`."""
+"""Coordinate a fleet: send out a plan's model, and average the devices' updates round by round.
+
+Run it again with the same --out to resume after any interruption, or with more --rounds to go on.
+"""
 
 from pathlib import Path
+from typing import Annotated, Any
 
 from pocketfed.broker.coordinator.service import coordinate
 from pocketfed.broker.transport.address import resolve_access
+from pocketfed.cli.options import (
+    FREE_LOOPBACK_PORT,
+    Argument,
+    Broker,
+    FleetName,
+    JoinFile,
+    Option,
+    PageAddress,
+    RunFolder,
+)
+from pocketfed.cli.progress import print_outcome, showing_progress
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run, RunRecord
 from pocketfed.federated.runs.ledger import spending
 from pocketfed.federated.runs.writer import open_run
 from pocketfed.inputs.local import read_test
+from pocketfed.pages.live import optional_live_page
 from pocketfed.runtime.plan import read_plan
-from pocketfed.watching import watched
 
 
 def serve(
-    plan: str | Path,
-    out: str | Path,
+    plan: Annotated[str | Path, Argument("PLAN", "a folder from `pocketfed export`")],
+    out: RunFolder,
     *,
-    broker: str | None = None,
-    join: str | Path | None = None,
-    fleet: str | None = None,
-    test_data: str | Path | None = None,
-    rounds: int | None = None,
-    min_devices: int | None = None,
+    broker: Broker = None,
+    join: JoinFile = None,
+    fleet: FleetName = None,
+    test_data: Annotated[str | Path | None, Option("PATH", "examples to score each round's model on")] = None,
+    rounds: Annotated[int | None, Option("N", "in place of the plan's number of rounds")] = None,
+    min_devices: Annotated[int | None, Option("N", "start once so many have joined")] = None,
     page: str | None = None,
     observer: Observer | None = None,
 ) -> Run:
@@ -36,7 +51,7 @@ def serve(
     manifest = loaded.manifest
     test = None if test_data is None else read_test(Path(test_data), manifest.schema, manifest.model)
     with (
-        watched(Path(out), page) as greeting,
+        optional_live_page(Path(out), page) as greeting,
         open_run(Path(out), loaded, RunRecord.of("fleet", test), min_devices=min_devices) as run,
         spending(Path(plan), run) as record,
     ):
@@ -44,3 +59,9 @@ def serve(
             run, access, test=test, observer=observer or Observer(), greeting=greeting, on_commit=record
         )
     return Run(out)
+
+
+def main(page: PageAddress = FREE_LOOPBACK_PORT, **options: Any) -> None:
+    with showing_progress() as progress:
+        run = serve(**options, page=page, observer=progress)
+    print_outcome(run)

@@ -1,25 +1,31 @@
-"""`pocketfed.device`."""
+"""Join a fleet and train on this device's own data. Only updates, example counts and scores leave it.
+
+The device waits for a coordinator for as long as it takes, and ends once it has the final model.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated, Any
 
 from pocketfed.broker.transport.address import resolve_access
+from pocketfed.cli.options import Broker, FleetName, JoinFile, Option
+from pocketfed.cli.progress import showing_notices
 from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.runner import Permission, run_device
+from pocketfed.edge_client.runner import Permission, command_hook, run_device
 from pocketfed.edge_client.state import DeviceState, default_state
 
 
 def device(
-    data: str | Path,
+    data: Annotated[str | Path, Option("PATH", "a file or a folder of examples")],
     *,
-    broker: str | None = None,
-    id: str | None = None,
-    join: str | Path | None = None,
-    fleet: str | None = None,
-    state: str | Path | None = None,
-    threads: int = 1,
+    broker: Broker = None,
+    id: Annotated[str | None, Option("ID", "this device's name in the fleet")] = None,
+    join: JoinFile = None,
+    fleet: FleetName = None,
+    state: Annotated[str | Path | None, Option("DIR", "where to keep the plan and the last model")] = None,
+    threads: Annotated[int, Option("N", "for training (default: 1)")] = 1,
     when: Callable[[], bool] | None = None,
-    secure_cohort: int | None = None,
+    secure_cohort: Annotated[int | None, Option("N", "send updates only in secure sums of N or more")] = None,
 ) -> Path:
     """Train on `data` for a fleet until its run is finished, and return the folder that holds the model.
 
@@ -45,3 +51,12 @@ def device(
             secure_cohort=secure_cohort,
         )
     return folder
+
+
+def main(
+    when: Annotated[str | None, Option("COMMAND", "train only while this shell command exits with 0")] = None,
+    **options: Any,
+) -> None:
+    with showing_notices():
+        folder = device(**options, when=None if when is None else command_hook(when))
+    print(f"the run is finished; its model is in {folder}")

@@ -1,10 +1,16 @@
-"""`pocketfed.init`."""
+"""Look at a sample of your data, say what it holds, and write DIR/experiment.toml and DIR/model.py for it.
 
+The sample is a CSV or TSV table, an .npz file, a text, or a folder: of such files, or of images per class.
+"""
+
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from pocketfed.cli.options import Argument, Option
+from pocketfed.cli.progress import showing_notices
 from pocketfed.core.data_settings import DataSettings, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
@@ -23,16 +29,19 @@ class Starter:
 
 
 def init(
-    folder: str | Path,
+    folder: Annotated[str | Path, Argument("DIR", "where to write the two files")],
     *,
-    data: str | Path,
-    label: str | None = None,
-    client: str | None = None,
-    per_client: bool = False,
-    test_data: str | Path | None = None,
-    drop: Sequence[str] = (),
-    task: Literal["classification", "regression"] | None = None,
-    decimal: DecimalMark | None = None,
+    data: Annotated[str | Path, Option("PATH", "a file or a folder")],
+    label: Annotated[str | None, Option("COLUMN", "the column of a table to predict")] = None,
+    client: Annotated[str | None, Option("COLUMN", "the column that says whose row it is")] = None,
+    per_client: Annotated[bool, Option("--per-client", "each entry of the folder is one client's")] = False,
+    test_data: Annotated[str | Path | None, Option("PATH", "score on this, and hold no rows back")] = None,
+    drop: Annotated[Sequence[str], Option("COLUMN", "a column to ignore (may be repeated)")] = (),
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        Option("{classification,regression}", "in place of the guess"),
+    ] = None,
+    decimal: Annotated[DecimalMark | None, Option("MARK", "what marks decimals: . or ,")] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
@@ -62,3 +71,12 @@ def init(
         write_atomically(model, source.encode())
         write_atomically(experiment, text)
     return Starter(experiment, model, tuple(findings.sentences()))
+
+
+def main(folder: Path, **options: Any) -> None:
+    with showing_notices():
+        starter = init(folder, **options)
+    print(*starter.findings, sep="\n")
+    print(f"Wrote {starter.experiment} and {starter.model}. Next:")
+    command = ["pocketfed", "simulate", str(starter.experiment), "--out", str(folder / "simulation")]
+    print(f"  {shlex.join(command)}")

@@ -1,9 +1,22 @@
-"""`pocketfed.rehearse`."""
+"""Run an experiment as a real fleet on this machine: every client is a device that talks MQTT.
+
+Run it again with the same --out to resume, or to add rounds.
+"""
 
 from pathlib import Path
+from typing import Annotated, Any
 
 from pocketfed.broker.transport.address import resolve_access
-from pocketfed.core.experiment import Experiment
+from pocketfed.cli.options import (
+    FREE_LOOPBACK_PORT,
+    Changes,
+    ExperimentSource,
+    Option,
+    PageAddress,
+    RunFolder,
+    read_changed,
+)
+from pocketfed.cli.progress import print_outcome, showing_progress
 from pocketfed.extras import require
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
@@ -12,11 +25,13 @@ from pocketfed.workstation import prepare
 
 
 def rehearse(
-    experiment: str | Path | Experiment,
-    out: str | Path,
+    experiment: ExperimentSource,
+    out: RunFolder,
     *,
-    broker: str | None = None,
-    processes: int | None = None,
+    broker: Annotated[
+        str | None, Option("URL", "a broker to use (default: an embedded one on loopback)")
+    ] = None,
+    processes: Annotated[int | None, Option("N", "for the devices (default: one a core)")] = None,
     page: str | None = None,
     observer: Observer | None = None,
 ) -> Run:
@@ -37,3 +52,11 @@ def rehearse(
         make_plan(setup), setup.federation, Path(out), access, observer, processes=processes, page=page
     )
     return Run(out)
+
+
+def main(
+    experiment: Path, changes: Changes = (), page: PageAddress = FREE_LOOPBACK_PORT, **options: Any
+) -> None:
+    with showing_progress() as progress:
+        run = rehearse(read_changed(experiment, changes), **options, page=page, observer=progress)
+    print_outcome(run)

@@ -1,8 +1,14 @@
-"""`pocketfed.package`."""
+"""Write a run's trained model for apps: model.tflite, model.keras, schema.json and labels.txt.
+
+A program with only LiteRT and these files gives the same answers as `pocketfed predict`.
+"""
 
 import logging
 from pathlib import Path
+from typing import Annotated, Any
 
+from pocketfed.cli.options import Argument, Option
+from pocketfed.cli.progress import showing_notices, size
 from pocketfed.core.files import new_folder, require_vacant
 from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
@@ -12,7 +18,12 @@ from pocketfed.inputs.description import write_description
 log = logging.getLogger(__name__)
 
 
-def package(run: str | Path, out: str | Path, *, quantize: bool = False) -> list[Path]:
+def package(
+    run: Annotated[str | Path, Argument("RUN", "the run folder")],
+    out: Annotated[str | Path, Option("DIR", "a new folder for the files")],
+    *,
+    quantize: Annotated[bool, Option("--quantize", "store large tensors as 8-bit integers")] = False,
+) -> list[Path]:
     """Write a run's best model into the new folder `out` for apps, and return the files.
 
     model.tflite predicts for one example with LiteRT alone, and model.keras is the same model for Keras.
@@ -30,3 +41,10 @@ def package(run: str | Path, out: str | Path, *, quantize: bool = False) -> list
         write_description(plan.manifest.schema, plan.manifest.model, draft)
     log.log(logging.INFO if trained.is_finished else logging.WARNING, "packaged %s", trained.description)
     return sorted(out.iterdir())
+
+
+def main(**options: Any) -> None:
+    with showing_notices():
+        files = package(**options)
+    for path in files:
+        print(f"{path}  {size(path.stat().st_size)}")

@@ -1,23 +1,29 @@
 """Show which of a run's devices are online, training, slow or rejected, and why."""
 
-import argparse
+import dataclasses
 from collections import Counter
 from pathlib import Path
+from typing import Annotated
 
 from pocketfed.broker.coordinator.backend import Phase
+from pocketfed.broker.coordinator.status import FleetStatus, read_status
+from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import print_table
 from pocketfed.core.files import to_json
-from pocketfed.operations.status import status
+from pocketfed.federated.runs.folder import Run
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="the run folder of `serve` or `rehearse`")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+def status(
+    run: Annotated[str | Path, Argument("RUN", "the run folder of `serve` or `rehearse`")],
+) -> FleetStatus:
+    """Return what the coordinator of `run` knows of its fleet, or last knew if it is not `running`."""
+    folder = Run(run)
+    return dataclasses.replace(read_status(folder.path), running=folder.is_being_written())
 
 
-def run(arguments: argparse.Namespace) -> None:
-    fleet = status(arguments.run)
-    if arguments.json:
+def main(run: Path, json: Annotated[bool, Option("--json", "print JSON instead of a table")] = False) -> None:
+    fleet = status(run)
+    if json:
         print(to_json(fleet).decode(), end="")
         return
     activity = fleet.activity + (f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal else "")

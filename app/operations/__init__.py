@@ -1,1 +1,0 @@
-"""What users can do. Each module holds one function of the Python API, which a command wraps."""
