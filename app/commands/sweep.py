@@ -121,9 +121,9 @@ class _Progress(SweepObserver):
         self._bar.set_description_str(f"round {metrics.round:,}: {quality(metrics)}")
 
     def cell_done(self, result: CellResult) -> None:
-        for run in result.trial_results:
-            if run.diverged is not None:
-                say(f"{run.trial.path}: abandoned, since {run.diverged}")
+        for trial_result in result.trial_results:
+            if trial_result.diverged is not None:
+                say(f"{trial_result.trial.path}: abandoned, since {trial_result.diverged}")
         if result.best.rounds:
             say(f"{result.best.trial.path}: best in its cell, ending at {quality(result.best.metrics[-1])}")
 

@@ -79,9 +79,9 @@ def _ours(comparison: Comparison, target: float) -> str:
     result, rounds = comparison.result, comparison.measured[target]
     if rounds is not None:
         return f"{rounds:,.0f}" + " so far" * bool(result.unfinished)
-    if all(run.diverged for run in result.trial_results):
+    if all(trial_result.diverged for trial_result in result.trial_results):
         return "diverged"
-    furthest = max(run.rounds for run in result.trial_results)
+    furthest = max(trial_result.rounds for trial_result in result.trial_results)
     if not furthest:
         return "not run"
     return "unfinished" if result.unfinished else f">{furthest * comparison.steps_per_round:,}"
@@ -113,8 +113,8 @@ def estimate(comparisons: Sequence[Comparison], *, threads: int | None) -> str:
     speeds: dict[object, _Speed] = {}
     seconds, runs = 0.0, 0
     for each in comparisons:
-        for run in each.result.unfinished:
-            experiment, training = run.trial.experiment, run.trial.training
+        for trial_result in each.result.unfinished:
+            experiment, training = trial_result.trial.experiment, trial_result.trial.training
             kind = training.batch_size, experiment.settings.data.clients
             if kind not in speeds:
                 speeds[kind] = _measure(experiment.changed({"training.epochs": 1}))
@@ -123,7 +123,7 @@ def estimate(comparisons: Sequence[Comparison], *, threads: int | None) -> str:
             work = training.epochs * speed.client_epoch * cohort / min(cores, cohort)
             expected = min(each.result.last_round, each.reported.get(each.targets[-1]) or training.rounds)
             scoring = speed.evaluation / cores / training.evaluate_every
-            seconds += max(0, expected - run.rounds) * (work + scoring)
+            seconds += max(0, expected - trial_result.rounds) * (work + scoring)
             runs += 1
     if not runs:
         return "every run is done"

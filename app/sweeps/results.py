@@ -95,7 +95,7 @@ class CellResult:
     @property
     def best(self) -> TrialResult:
         """The trial that reached the target first, or else came nearest."""
-        return min(self.trial_results, key=lambda run: run.rank)
+        return min(self.trial_results, key=lambda each: each.rank)
 
     @property
     def last_round(self) -> int:

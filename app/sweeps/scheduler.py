@@ -137,19 +137,19 @@ def next_segments(result: CellResult, running: Collection[Trial]) -> Iterator[tu
         while stage <= min(each.rounds for each in unfinished):
             stage = math.ceil(stage * _STAGE_GROWTH)
         until = min(until, stage)
-    for run in sorted(unfinished, key=lambda each: each.rank):
-        if run.rounds < until and run.trial not in running:
-            yield result.cell, Segment(run.trial, until), run.rounds
+    for trial_result in sorted(unfinished, key=lambda each: each.rank):
+        if trial_result.rounds < until and trial_result.trial not in running:
+            yield result.cell, Segment(trial_result.trial, until), trial_result.rounds
 
 
 def _check_origins(results: Sequence[CellResult], workers: Workers) -> None:
     """Refuses a changed model or data, which finished trials would not notice, by reopening a run of each."""
     examples = {}
     for result in results:
-        for run in result.trial_results:
-            if run.rounds:
-                settings = run.trial.experiment.settings
-                examples[settings.model, settings.data, settings.training.seed] = run.trial
+        for trial_result in result.trial_results:
+            if trial_result.rounds:
+                settings = trial_result.trial.experiment.settings
+                examples[settings.model, settings.data, settings.training.seed] = trial_result.trial
     for trial in examples.values():
         workers.start(Segment(trial, 0))
         workers.wait()

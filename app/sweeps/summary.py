@@ -101,7 +101,7 @@ def _rates(group: list[CellResult]) -> str:
 
 
 def _diverged(group: list[CellResult]) -> str:
-    trial_results = [run for result in group for run in result.trial_results]
+    trial_results = [trial_result for result in group for trial_result in result.trial_results]
     return f"{sum(each.diverged is not None for each in trial_results)} of {len(trial_results)}"
 
 

@@ -45,7 +45,7 @@ def table_figure(runs: Path, table: str, only: list[str], label: str, partitions
         # A wide grid takes in whichever rates were run.
         cells = paper(table, runs / "paper", only=chosen, rates=11, action="show")
         for cell, colour in zip(cells, COLOURS, strict=False):
-            if curve := best_so_far(run.curve for run in cell.result.trial_results):
+            if curve := best_so_far(trial_result.curve for trial_result in cell.result.trial_results):
                 curve = curve[: cell.result.last_round]
                 axes.plot(*zip(*curve, strict=True), color=colour, label=label.format(**cell.entry.keys))
                 axes.plot(cell.reported[0.97], 0.97, "x", color=colour)
