@@ -39,7 +39,7 @@ def device(path: Path) -> Callable[[], object]:
     columns = (*(Column(name, Scaling(0, 10)) for name in NUMBERS), Column("place", categories=PLACES))
     schema = Schema(kind="table", columns=columns, label="state", label_names=STATES, holdout=0.2)
     spec = ModelSpec(tensors=(), task="classification", input_shape=(INPUTS,), label_shape=(), classes=2)
-    return lambda: LocalData(path).holdings(schema, spec)
+    return lambda: LocalData(path).load(schema, spec)
 
 
 def loadtxt(path: Path) -> Callable[[], object]:

@@ -29,7 +29,7 @@ from pocketfed.federated.compression.codec import decode_vector
 from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.metrics import Score
 from pocketfed.federated.secagg.formats import Step
-from pocketfed.inputs.local import Holdings, LocalData
+from pocketfed.inputs.local import LocalData, LocalSplit
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef
 
@@ -119,7 +119,7 @@ class LocalWorker:
             keep(kept, self._model.weights, self._plan.blobs)
         return self._model
 
-    def _train(self, assignment: Assignment, model: PublishedModel, data: Holdings) -> TaskResult:
+    def _train(self, assignment: Assignment, model: PublishedModel, data: LocalSplit) -> TaskResult:
         manifest, task = self._plan.manifest, assignment.task
         update = local_update(
             self._plan.runtime,
@@ -163,13 +163,13 @@ class LocalWorker:
             log.warning("round %d: declined to go on with the secure sum: %s", round_number, fault)
             return b""
 
-    def _evaluate(self, weights: Vector, data: Holdings) -> TaskResult:
-        if not data.held_back:
+    def _evaluate(self, weights: Vector, data: LocalSplit) -> TaskResult:
+        if not data.validation:
             return TaskResult(Answer())
-        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.held_back))
+        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.validation))
         return TaskResult.carrying(content, answer) if content else TaskResult(answer)
 
-    def _usable_data(self) -> Holdings | None:
+    def _usable_data(self) -> LocalSplit | None:
         """None while there is too little. A device that is in the fleet stays there, and rests."""
         try:
             return self._read_data()
@@ -181,9 +181,9 @@ class LocalWorker:
             self.health = DataHealth(is_unfit=True)
             return None
 
-    def _read_data(self) -> Holdings:
+    def _read_data(self) -> LocalSplit:
         manifest = self._plan.manifest
-        data = self._data.holdings(manifest.schema, manifest.model)
+        data = self._data.load(manifest.schema, manifest.model)
         may_tell = self._plan.aggregator.shares_scores  # Otherwise not even these counts leave the device.
         self.health = DataHealth(data.omitted_rows, data.omitted_files) if may_tell else DataHealth()
         return data

@@ -125,7 +125,7 @@ class Aggregator(ABC):
 
     def evaluators(self, eligible: Collection[str], state: AggregatorState, number: int) -> list[str]:
         """The clients that evaluate a round's model on their validation rows."""
-        if not (self.shares_scores and self.manifest.schema.holds_back):
+        if not (self.shares_scores and self.manifest.schema.has_validation):
             return []
         trusted, count = set(eligible) - set(state.rejected), self.settings.fleet.evaluators
         return sample(trusted, count, "evaluators", self.settings.training.seed, number)

@@ -1,27 +1,41 @@
-"""Turning stored examples into what a plan's graphs take, alike in the simulator and on devices.
+"""Encodes stored examples for a plan's graphs, and describes that encoding for apps that do it themselves."""
 
-Stored examples are what the readers give: bytes for images, and raw numbers and word codes for a table.
-Every fault is a PocketfedError that names the first row concerned.
-"""
-
-from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.words import exact_position, positions
-from pocketfed.runtime.augmentation import centre_crops
+from pocketfed.core.files import to_json, write_atomically
+from pocketfed.core.records import since
+from pocketfed.core.settings import Task
+from pocketfed.inputs.formats.base import require_rows, shaped
+from pocketfed.inputs.formats.images import uncropped_images
+from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
-from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Scaling, Schema
+from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Scaling, Schema
 
 
-class RowsError(PocketfedError):
-    """Some rows of the array `name` are unfit, and the others, which are `valid`, may be sound."""
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """The content of schema.json. docs/data.md explains each key; those that do not apply are empty."""
 
-    def __init__(self, name: str, complaint: str, valid: Array) -> None:
-        super().__init__(f"{name}[{valid.argmin()}] {complaint}")
-        self.name, self.complaint, self.valid = name, complaint, valid
+    format: Literal[1, 2] = 1
+    task: Task
+    kind: Kind
+    input_shape: tuple[int, ...]
+    input_dtype: str
+    columns: tuple[Column, ...]
+    channels: tuple[Scaling, ...]
+    clip: float
+    image_shape: tuple[int, ...]
+    crop: int | None
+    label_names: tuple[str, ...]
+    target: Scaling | None
+    targets: tuple[Scaling, ...] = since(2, ())
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -29,67 +43,17 @@ def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
 
 
 def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
-    """Like `encode`, except that images to be augmented stay whole, for `for_epoch` to crop."""
+    """Works like `encode`, except that images to be augmented stay whole, for `for_epoch` to crop."""
     if not schema.augments:
         return encode(stored, schema, spec)
-    return Examples(_whole_images(stored.x, schema), _encode_labels(stored.y, schema, spec))
+    return Examples(uncropped_images(stored.x, schema), _encode_labels(stored.y, schema, spec))
 
 
 def encode_inputs(x: Array, schema: Schema, spec: ModelSpec) -> Array:
-    x = _shaped(features(x, schema), spec.input_shape, "x")
+    x = shaped(features(x, schema), spec.input_shape, "x")
     if spec.vocabulary is not None or spec.input_dtype == "int32":
-        return _whole(x, "x", spec.vocabulary).astype(spec.input_dtype, copy=False)
-    return _finite(x, "x") if schema.kind == "arrays" else x.astype(np.float32, copy=False)
-
-
-def features(x: Array, schema: Schema) -> Array:
-    """All of the encoding that does not depend on the model."""
-    if schema.kind == "table":
-        return _table_features(x, schema.columns)
-    if schema.crop is not None:
-        return centre_crops(_whole_images(x, schema), schema.crop)
-    if schema.kind == "images":
-        return _scaled_pixels(x)
-    if schema.channels:
-        x = x.reshape(-1, 1) if x.ndim == 1 else x
-        if x.shape[-1] != len(schema.channels):
-            raise PocketfedError(f"the last axis of x has {x.shape[-1]} values, not {len(schema.channels)}")
-        _require(np.isfinite(x), x, "x", "a finite number")
-        return _standardised(x, schema.channels)
-    return x
-
-
-def targets(y: Array, schema: Schema) -> Array:
-    """Labels as the model learns them: names become their positions, and quantities are scaled."""
-    if y.dtype.kind == "U":
-        names, index = np.unique(y, return_inverse=True)
-        found = np.array([exact_position(name, schema.label_names) for name in names.tolist()])
-        classes: Array = found[index].reshape(y.shape)
-        _require(classes >= 0, y, "y", "one of the plan's classes")
-        return classes
-    if not schema.label_scalings:
-        return y
-    mean, scale = _label_scaling(y, schema)
-    scaled: Array = (y.astype(np.float64) - mean) / scale
-    return scaled
-
-
-def in_label_units(outputs: Array, schema: Schema) -> Array:
-    """A model's outputs with the scaling of `targets` undone."""
-    if not schema.label_scalings:
-        return outputs
-    mean, scale = _label_scaling(outputs, schema)
-    quantities: Array = outputs.astype(np.float64) * scale + mean
-    return quantities
-
-
-def _label_scaling(y: Array, schema: Schema) -> tuple[Array, Array]:
-    """Means and scales in the shape of one row of `y`."""
-    scalings, shape = schema.label_scalings, y.shape[1:]
-    if np.prod(shape) % len(scalings):
-        raise PocketfedError(f"each row of y has shape {shape}, but the model has {len(scalings)} outputs")
-    means, scales = [each.mean for each in scalings], [each.scale for each in scalings]
-    return np.resize(means, shape), np.resize(scales, shape)
+        return _whole_numbers(x, "x", spec.vocabulary).astype(spec.input_dtype, copy=False)
+    return _finite_floats(x, "x")
 
 
 def _encode_labels(y: Array, schema: Schema, spec: ModelSpec) -> Array:
@@ -97,75 +61,54 @@ def _encode_labels(y: Array, schema: Schema, spec: ModelSpec) -> Array:
         raise PocketfedError(
             f"the model tells {spec.classes} classes apart, but the data has {len(schema.label_names)}"
         )
-    y = _shaped(targets(y, schema), spec.label_shape, "y")
-    return _finite(y, "y") if spec.classes is None else _whole(y, "y", spec.classes)
+    y = shaped(targets(y, schema), spec.label_shape, "y")
+    return _finite_floats(y, "y") if spec.classes is None else _whole_numbers(y, "y", spec.classes)
 
 
-def _table_features(values: Array, columns: Sequence[Column]) -> Array:
-    """A missing number becomes the mean, and a missing or unknown word sets none of its column's inputs."""
-    starts = np.cumsum([0, *(column.width for column in columns)])
-    encoded = np.zeros((len(values), starts[-1]), np.float32)
-    scalings = {at: column.scaling for at, column in enumerate(columns) if column.scaling is not None}
-    numbers = _standardised(values[:, list(scalings)], list(scalings.values()))
-    numbers[np.isnan(numbers)] = 0
-    encoded[:, starts[list(scalings)]] = numbers
-    for at, column in enumerate(columns):
-        if column.scaling is None:
-            found = positions(values[:, at], column.categories)
-            rows = np.flatnonzero(found >= 0)
-            encoded[rows, starts[at] + found[rows]] = 1
-    return encoded
+def features(x: Array, schema: Schema) -> Array:
+    """Encodes stored inputs, as far as that does not depend on the model."""
+    return FORMATS[schema.kind].features(x, schema)
 
 
-def _standardised(values: Array, scalings: Sequence[Scaling]) -> Array:
-    scaled: Array = values - np.array([scaling.mean for scaling in scalings])
-    with np.errstate(over="ignore"):
-        scaled /= np.array([scaling.scale for scaling in scalings])
-    return scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled).astype(np.float32)
+def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
+    """Writes a packaged model's schema.json, and its labels.txt if there are classes."""
+    has_classes = spec.task != "regression" and not FORMATS[schema.kind].predicts_tokens
+    names = class_labels(schema, spec) if has_classes else ()
+    description = Description(
+        task=spec.task,
+        kind=schema.kind,
+        input_shape=spec.input_shape,
+        input_dtype=spec.input_dtype,
+        columns=schema.columns,
+        channels=schema.channels,
+        clip=MAX_DEVIATIONS,
+        image_shape=schema.image_shape,
+        crop=schema.crop,
+        label_names=names,
+        target=schema.target,
+        targets=schema.targets,
+    )
+    write_atomically(folder / "schema.json", to_json(description))
+    if names:
+        write_atomically(folder / "labels.txt", "".join(f"{name}\n" for name in names).encode())
 
 
-def _whole_images(x: Array, schema: Schema) -> Array:
-    x = _shaped(x, schema.image_shape, "x")
-    return x if x.dtype == np.uint8 else np.rint(_scaled_pixels(x) * 255).astype(np.uint8)
+def class_labels(schema: Schema, spec: ModelSpec) -> tuple[str, ...]:
+    """Names each class that the model tells apart, by its number where the data gave it none."""
+    return (*schema.label_names, *map(str, range(len(schema.label_names), spec.classes or 0)))
 
 
-def _scaled_pixels(x: Array) -> Array:
-    """Whole numbers run to 255; floats must already run to 1."""
-    if x.dtype.kind not in "iu":
-        _require((x >= 0) & (x <= 1), x, "x", "between 0 and 1 (or store pixels as uint8)")
-        return x
-    if x.dtype != np.uint8:
-        _require((x >= 0) & (x <= 255), x, "x", "between 0 and 255")
-    scaled: Array = np.divide(x, 255, dtype=np.float32)
-    return scaled
-
-
-def _shaped(array: Array, shape: tuple[int, ...], name: str) -> Array:
-    found, wanted = ([length for length in each if length != 1] for each in (array.shape[1:], shape))
-    flattened = min(len(found), len(wanted)) == 1 and np.prod(found) == np.prod(wanted)
-    if found != wanted and not flattened:
-        raise PocketfedError(f"each row of {name} has shape {array.shape[1:]}, but the model needs {shape}")
-    return array.reshape(len(array), *shape)
-
-
-def _finite(array: Array, name: str) -> Array:
+def _finite_floats(array: Array, name: str) -> Array:
     with np.errstate(over="ignore"):
         converted = array.astype(np.float32, copy=False)
-    _require(np.isfinite(converted), array, name, "a finite number")
+    require_rows(np.isfinite(converted), array, name, "a finite number")
     return converted
 
 
-def _whole(array: Array, name: str, limit: int | None) -> Array:
+def _whole_numbers(array: Array, name: str, limit: int | None) -> Array:
     low, high = (-(2**31), 2**31 - 1) if limit is None else (0, limit - 1)
     with np.errstate(invalid="ignore"):
         converted = array.astype(np.int32, copy=False)
     valid = (converted == array) & (converted >= low) & (converted <= high)
-    _require(valid, array, name, f"a whole number from {low:,} to {high:,}")
+    require_rows(valid, array, name, f"a whole number from {low:,} to {high:,}")
     return converted
-
-
-def _require(valid: Array, array: Array, name: str, expected: str) -> None:
-    if not valid.all():
-        position = np.unravel_index(np.argmin(valid), valid.shape)
-        complaint = f"holds {array[position]!s:.60}, but must be {expected}"
-        raise RowsError(name, complaint, valid.reshape(len(valid), -1).all(axis=1))

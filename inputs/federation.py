@@ -1,4 +1,4 @@
-"""An experiment's data, divided among its clients."""
+"""Loads an experiment's data and divides it among the clients of a simulation."""
 
 import dataclasses
 import logging
@@ -13,21 +13,18 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.experiment import Experiment
-from pocketfed.core.files import fingerprint, new_folder, to_json, to_npz
+from pocketfed.core.files import fingerprint, new_folder, to_json
 from pocketfed.core.names import checked_name, escaped
 from pocketfed.core.randomness import permutation
 from pocketfed.inputs import partitions
 from pocketfed.inputs.datasets.cifar import load_cifar10
 from pocketfed.inputs.datasets.mnist import load_fashion_mnist, load_mnist, load_mnist_sample
 from pocketfed.inputs.datasets.shakespeare import load_shakespeare
-from pocketfed.inputs.encoding import encode, encode_for_training, features, targets
-from pocketfed.inputs.fitting import fitted
-from pocketfed.inputs.holdback import is_held_back, row_keys
-from pocketfed.inputs.own_data import load_own_data
-from pocketfed.inputs.partitions import Partition
-from pocketfed.inputs.reading import joined
-from pocketfed.inputs.source import Source
-from pocketfed.inputs.table import to_csv
+from pocketfed.inputs.encoding import encode, encode_for_training, features
+from pocketfed.inputs.formats.base import Partition, Source, joined
+from pocketfed.inputs.formats.labels import fit_labels, targets
+from pocketfed.inputs.reading import FORMATS, load_own_data
+from pocketfed.inputs.validation import row_keys, validation_mask
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -41,12 +38,12 @@ _MOST_MIXED_CLASSES = 1000
 
 @dataclass(frozen=True, eq=False)
 class Federation:
-    """Examples are kept once, as stored, and encoded when they are asked for. Threads may share it."""
+    """Holds every client's stored examples, and encodes them when asked. Threads may share it."""
 
     schema: Schema
     source: Source
     rows: Partition  # All that each client holds, in the order of its file.
-    held: Array  # For each row of the source, whether its client holds it back.
+    is_validation: Array  # For each row of the source.
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -54,7 +51,7 @@ class Federation:
         return {name: len(self._training_rows(name)) for name in self.rows}
 
     def sample(self) -> Examples:
-        """A few training examples as the model takes them, with the whole range of the labels."""
+        """Returns a few encoded training examples, with the whole range of the labels."""
         rows = np.concatenate([self._training_rows(name) for name in self.rows])
         labels = self.source.examples.y[rows].reshape(len(rows), -1)
         firsts = np.unique(labels, return_index=True)[1] // labels.shape[1]
@@ -64,14 +61,14 @@ class Federation:
             return Examples(features(stored.x, self.schema), targets(stored.y, self.schema))
 
     def client(self, name: str, spec: ModelSpec) -> Examples:
-        """What a client trains on. Where the schema augments, each epoch passes it through `for_epoch`."""
+        """Returns a client's training examples. Images are augmented later, by `for_epoch`."""
         with explained(f"client {name!r}"):
             return encode_for_training(
                 self.source.examples.take(self._training_rows(name)), self.schema, spec
             )
 
-    def held_back(self, name: str, spec: ModelSpec) -> Examples | None:
-        rows = self.rows[name][self.held[self.rows[name]]]
+    def validation(self, name: str, spec: ModelSpec) -> Examples | None:
+        rows = self.rows[name][self.is_validation[self.rows[name]]]
         with explained(f"client {name!r}"):
             return encode(self.source.examples.take(rows), self.schema, spec) if len(rows) else None
 
@@ -80,7 +77,7 @@ class Federation:
             return None if self.source.test is None else encode(self.source.test, self.schema, spec)
 
     def label_mix(self) -> dict[str, list[int]] | None:
-        """Each client's training examples in each class, or None if the labels are not classes."""
+        """Counts each client's training examples by class. Returns None if there are no classes."""
         y = self.source.examples.y
         if self.schema.label_scalings or y.size != len(y) or not _are_classes(y):
             return None
@@ -92,8 +89,12 @@ class Federation:
         }
 
     def fingerprint(self) -> str:
-        """SHA-256 of the examples, of who holds which, and of the schema."""
-        arrays = [np.frombuffer(to_json(self.schema), np.uint8), np.array(list(self.rows)), self.held]
+        """Hashes the examples, who holds which, and the schema."""
+        arrays = [
+            np.frombuffer(to_json(self.schema), np.uint8),
+            np.array(list(self.rows)),
+            self.is_validation,
+        ]
         arrays += [
             np.array([len(rows) for rows in self.rows.values()]),
             np.concatenate(list(self.rows.values())),
@@ -103,7 +104,7 @@ class Federation:
         return fingerprint(arrays)
 
     def _training_rows(self, name: str) -> Array:
-        rows: Array = self.rows[name][~self.held[self.rows[name]]]
+        rows: Array = self.rows[name][~self.is_validation[self.rows[name]]]
         return rows
 
 
@@ -127,13 +128,13 @@ def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
     rows = _partition(source, data, seed)
     if data.max_clients is not None:
         chosen = set(permutation(len(rows), "clients", seed)[: data.max_clients].tolist())
-        rows = {name: hand for at, (name, hand) in enumerate(rows.items()) if at in chosen}
+        rows = {name: share for at, (name, share) in enumerate(rows.items()) if at in chosen}
     usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
     return _federation(source, rows, usual_holdout if data.holdout is None else data.holdout)
 
 
 def federation_from(clients: Mapping[str, Examples], test: Examples | None) -> Federation:
-    """Clients whose examples are already as the model takes them. Nothing is scaled or held back."""
+    """Makes a federation of examples that are already encoded. It has no validation rows."""
     filled = {
         checked_name(name, "client id"): examples for name, examples in clients.items() if len(examples)
     }
@@ -143,17 +144,17 @@ def federation_from(clients: Mapping[str, Examples], test: Examples | None) -> F
 
 
 def write_split(federation: Federation, folder: Path) -> Split:
-    """The file that each client's device would hold, held-back rows included, and the server's test file."""
+    """Writes the file that each client's device would hold, and the server's test file."""
     schema, source = federation.schema, federation.source
-    suffix = ".csv" if schema.kind == "table" else ".npz"
+    data_format = FORMATS[schema.kind]
+    suffix = data_format.split_suffix
     # A name that starts with a dot would make a hidden file.
     stems = {name: escaped(name).replace(".", "%2E", name.startswith(".")) for name in federation.rows}
     clients = {name: Path("clients", stem + suffix) for name, stem in stems.items()}
 
     def write(path: Path, stored: Examples) -> None:
         with path.open("xb") as file:  # Some file systems take two names for one if only their case differs.
-            is_table = schema.kind == "table"
-            file.write(to_csv(stored, schema, source.spellings) if is_table else to_npz(named=vars(stored)))
+            file.write(data_format.to_file(stored, schema, source))
 
     with new_folder(folder) as draft:
         (draft / "clients").mkdir()
@@ -218,10 +219,10 @@ def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
 
 def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
     schema = dataclasses.replace(source.schema, holdout=holdout)
-    keys, held = row_keys(source.examples.x, schema), np.zeros(len(source.examples), bool)
-    for hand in rows.values():
-        held[hand] = is_held_back(keys[hand], schema)
-    able = {name: hand for name, hand in rows.items() if not held[hand].all()}
+    keys, marks = row_keys(source.examples.x, schema), np.zeros(len(source.examples), bool)
+    for share in rows.values():
+        marks[share] = validation_mask(keys[share], schema)
+    able = {name: share for name, share in rows.items() if not marks[share].all()}
     if not able:
         raise PocketfedError("there are so few examples that all are held back; lower data.holdout")
     if len(able) < len(rows):
@@ -229,7 +230,9 @@ def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
             "clients left out because all their few examples are held back: %d", len(rows) - len(able)
         )
     everyone = np.sort(np.concatenate(list(able.values())))
-    return Federation(fitted(schema, source, everyone[~held[everyone]]), source, able, held)
+    training = everyone[~marks[everyone]]
+    schema = FORMATS[schema.kind].fit(schema, source, training)
+    return Federation(fit_labels(schema, source.examples.y[training]), source, able, marks)
 
 
 def _are_classes(y: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The data on one machine: a file, or a folder that may grow."""
+"""Reads a device's own data: a file, or a folder that may grow and may have damaged parts."""
 
 import contextlib
 import logging
@@ -11,11 +11,11 @@ import numpy as np
 
 from pocketfed.core.arrays import Examples
 from pocketfed.core.errors import PocketfedError, ResourceError, explained
-from pocketfed.inputs.encoding import RowsError, encode, encode_for_training
-from pocketfed.inputs.folders import PHOTO_SUFFIXES, has_suffix, require_present
-from pocketfed.inputs.holdback import is_held_back, row_keys
-from pocketfed.inputs.omissions import Omissions
-from pocketfed.inputs.reading import files_for, joined, read_stored
+from pocketfed.inputs.encoding import encode, encode_for_training
+from pocketfed.inputs.formats.base import RowsError, joined
+from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
+from pocketfed.inputs.reading import FORMATS, read_stored
+from pocketfed.inputs.validation import row_keys, validation_mask
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -25,11 +25,11 @@ _MOST_WARNINGS = 20  # For one look at the data.
 
 
 @dataclass(frozen=True, eq=False)
-class Holdings:
-    """The sound examples, how many damaged rows lay among them, and how many files were left out whole."""
+class LocalSplit:
+    """A device's training and validation examples, and how many damaged rows and files it left out."""
 
     train: Examples
-    held_back: Examples | None
+    validation: Examples | None
     omitted_rows: int = 0
     omitted_files: int = 0
 
@@ -38,13 +38,13 @@ class Holdings:
 class _File:
     stamp: tuple[int, ...] | None = None  # Without one, the file is tried again even if it has not changed.
     train: list[Examples] = field(default_factory=list)
-    held_back: list[Examples] = field(default_factory=list)
+    validation: list[Examples] = field(default_factory=list)
     omissions: Omissions = field(default_factory=lambda: Omissions(tolerant=True))
     fault: str = ""  # Why all of it is left out.
     rows: int = 1  # In that case, about how many it has.
 
     def warnings(self, path: Path) -> dict[str, str]:
-        """By topic. The count is a new topic each time that it doubles."""
+        """Returns the warnings by topic. The count is a new topic each time that it doubles."""
         if self.fault:
             return {self.fault: f"{self.fault}; left out"}
         remarks, count = dict(self.omissions.remarks), self.omissions.damaged_rows
@@ -61,30 +61,30 @@ class LocalData:
         require_present(self.path)
         self._encoding: tuple[Schema, ModelSpec] | None = None
         self._files: dict[Path, _File] = {}
-        self._holdings: Holdings | None = None
+        self._split: LocalSplit | None = None
         self._said: dict[Path, set[str]] = {}
 
-    def holdings(self, schema: Schema, spec: ModelSpec) -> Holdings:
-        """What there is to train on and to score on now. Where something is left out is logged once.
+    def load(self, schema: Schema, spec: ModelSpec) -> LocalSplit:
+        """Returns the examples that the files hold now, and logs each damaged place once.
 
         It is an error if there is nothing, or if most of the data does not fit.
         """
         if self._encoding != (schema, spec):
-            self._encoding, self._files, self._holdings = (schema, spec), {}, None
+            self._encoding, self._files, self._split = (schema, spec), {}, None
         files: dict[Path, _File] = {}
 
         def unsearchable(path: Path, fault: PocketfedError) -> None:
             files[path] = _File(fault=str(fault))
 
-        for path in files_for(self.path, schema.kind, unsearchable):
+        for path in FORMATS[schema.kind].files(self.path, unsearchable):
             files[path] = self._current(path, schema, spec)
         # Logs are rotated at any moment, so one that has just gone is not damaged.
         files = {path: file for path, file in files.items() if file.stamp or os.path.lexists(path)}
-        if self._holdings is None or files != self._files:
-            self._files, self._holdings = files, None
+        if self._split is None or files != self._files:
+            self._files, self._split = files, None
             self._warn()
-            self._holdings = self._gathered()
-        return self._holdings
+            self._split = self._combined()
+        return self._split
 
     def _current(self, path: Path, schema: Schema, spec: ModelSpec) -> _File:
         file = _File()
@@ -98,7 +98,7 @@ class LocalData:
         except ResourceError:
             raise
         except PocketfedError as fault:
-            file.fault, file.rows = str(fault), max(file.rows, _lines_in(path))
+            file.fault, file.rows = str(fault), max(file.rows, _lines_in(path, schema))
             if getattr(fault.__cause__, "errno", None):
                 file.stamp = None
         return file
@@ -108,17 +108,17 @@ class LocalData:
         for stored in read_stored(path, self.path, schema, file.omissions):
             file.rows = len(stored)
             with explained(path):
-                for sound, encoded in _encoded(stored, schema, spec, file.omissions):
-                    keys.append(row_keys(sound.x, schema))
+                for valid, encoded in _encoded(stored, schema, spec, file.omissions):
+                    keys.append(row_keys(valid.x, schema))
                     blocks.append(encoded)
-        held = is_held_back(np.concatenate(keys), schema)
+        marks = validation_mask(np.concatenate(keys), schema)
         while blocks:
             block = blocks.pop(0)
-            here, held = held[: len(block)], held[len(block) :]
+            here, marks = marks[: len(block)], marks[len(block) :]
             if not here.all():
                 file.train.append(block.take(~here) if here.any() else block)
             if here.any():
-                file.held_back.append(
+                file.validation.append(
                     encode(block.take(here), schema, spec) if schema.augments else block.take(here)
                 )
 
@@ -135,23 +135,23 @@ class LocalData:
         if len(new) > _MOST_WARNINGS:
             log.warning("%s: %d more such warnings", self.path, len(new) - _MOST_WARNINGS)
 
-    def _gathered(self) -> Holdings:
+    def _combined(self) -> LocalSplit:
         files = self._files.values()
-        train, held_back = [file.train for file in files], [file.held_back for file in files]
-        sound = sum(len(block) for blocks in train + held_back for block in blocks)
+        train, validation = [file.train for file in files], [file.validation for file in files]
+        valid = sum(len(block) for blocks in train + validation for block in blocks)
         unfit = {
             path: file.rows if file.fault else file.omissions.damaged_rows
             for path, file in self._files.items()
         }
-        if sum(unfit.values()) > sound:
+        if sum(unfit.values()) > valid:
             path = max(unfit, key=unfit.__getitem__)
             fault = self._files[path].fault or f"{path}: {self._files[path].omissions.first_fault}"
-            raise PocketfedError(f"{fault}; most of the data is unfit (sound examples: {sound:,})")
-        if any(held_back) and not any(train):
+            raise PocketfedError(f"{fault}; most of the data is unfit (sound examples: {valid:,})")
+        if any(validation) and not any(train):
             raise PocketfedError(f"{self.path} has so few examples that all are held back for scoring")
-        return Holdings(
+        return LocalSplit(
             self._pooled(train),
-            self._pooled(held_back) if any(held_back) else None,
+            self._pooled(validation) if any(validation) else None,
             omitted_rows=sum(file.omissions.damaged_rows for file in files if not file.fault),
             omitted_files=sum(bool(file.fault) for file in files),
         )
@@ -169,7 +169,7 @@ class LocalData:
 def _encoded(
     stored: Examples, schema: Schema, spec: ModelSpec, omissions: Omissions
 ) -> Iterator[tuple[Examples, Examples]]:
-    """The rows that can be encoded, if there are any: as stored, and encoded."""
+    """Yields the rows that can be encoded, if any: as stored, and encoded."""
     rows = np.arange(len(stored))
     while len(rows):
         try:
@@ -181,18 +181,18 @@ def _encoded(
             rows, stored = rows[fault.valid], stored.take(fault.valid)
 
 
-def _lines_in(path: Path) -> int:
-    """How much a table or a text that cannot be read weighs. Not its size: a file of NULs holds nothing."""
-    if not has_suffix(path, ".npz", *PHOTO_SUFFIXES):
+def _lines_in(path: Path, schema: Schema) -> int:
+    """Counts the rows of an unreadable table or text. Its size would mislead: NULs hold nothing."""
+    if FORMATS[schema.kind].is_text and not has_suffix(path, ".npz"):
         with contextlib.suppress(OSError), path.open("rb") as file:
             return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(2**20), b""))
     return 0
 
 
 def read_test(path: str | Path, schema: Schema, spec: ModelSpec) -> Examples:
-    """Every example at `path`, encoded for scoring."""
+    """Reads every example at `path`, encoded for evaluation."""
     root, parts = Path(path), []
-    for file in files_for(root, schema.kind):
+    for file in FORMATS[schema.kind].files(root):
         for stored in read_stored(file, root, schema):
             with explained(file):
                 parts.append(encode(stored, schema, spec))

@@ -1,68 +1,114 @@
-"""Reading any data file that suits a schema, as stored examples."""
+"""Reads the user's files in any format: as the sample, by a plan's schema, or without labels to predict."""
 
-from collections.abc import Iterator, Sequence
+import collections
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pocketfed.core.arrays import Examples
-from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.arrays import read_arrays
-from pocketfed.inputs.folders import SUFFIXES, OnFault, data_files, has_suffix
-from pocketfed.inputs.images import class_folder, read_image
-from pocketfed.inputs.omissions import Omissions
-from pocketfed.inputs.table import read_table
-from pocketfed.inputs.text import read_text
-from pocketfed.inputs.words import exact_position, positions, word_code
+from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.settings import Task
+from pocketfed.inputs.formats.arrays import ArraysFormat, reader_for
+from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, joined, natural
+from pocketfed.inputs.formats.images import ImagesFormat
+from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.formats.table import TableFormat
+from pocketfed.inputs.formats.text import TextFormat
+from pocketfed.inputs.parsing.files import Omissions, data_files
 from pocketfed.runtime.schema import Kind, Schema
 
-_EXPECTED: dict[Kind, str] = {
-    "table": "a CSV or TSV file",
-    "arrays": "an .npz file",
-    "images": "an .npz file, or a folder of images for each class",
-    "text": "a .txt or .npz file",
+FORMATS: dict[Kind, Format] = {
+    "table": TableFormat(),
+    "arrays": ArraysFormat(),
+    "images": ImagesFormat(),
+    "text": TextFormat(),
 }
 
+RawInputs = str | os.PathLike[str] | Array | Mapping[str, object] | Sequence[Any]
 
-def files_for(path: Path, kind: Kind, on_fault: OnFault | None = None) -> list[Path]:
-    files = data_files(path, SUFFIXES[kind], on_fault)
-    # A table or a text that is named by itself may have any suffix.
-    suits = not has_suffix(path, ".npz") if kind == "table" else kind == "text" or has_suffix(path, ".npz")
-    if not files or (files == [path] and not suits):
-        raise PocketfedError(f"{path} holds no data of the kind that is needed: {_EXPECTED[kind]}")
-    return files
+
+def kind_of(path: Path, *, has_label: bool) -> Kind:
+    """Returns the kind of most files at `path`. Naming a label makes a table of any lone file of text."""
+    known = {suffix: kind for kind, each in FORMATS.items() for suffix in each.suffixes}
+    kinds = collections.Counter(known.get(file.suffix.lower()) for file in data_files(path, known))
+    if has_label and (kinds["table"] or (path.is_file() and not kinds["arrays"])):
+        return "table"
+    kind = max(kinds, key=lambda kind: (kinds[kind], kind != "text"), default=None)
+    if kind is None:
+        *others, last = (suffix for suffix in known if known[suffix] != "images")
+        raise PocketfedError(f"{path} holds no {', '.join(others)} or {last} file, and no images")
+    return kind
+
+
+def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: Task | None) -> Source:
+    """Reads the sample at `path`, which decides the schema, and then the test set by that schema."""
+    kind = kind_of(path, has_label=data.label is not None)
+    unused = tuple(
+        key for each in FORMATS.values() for key in each.settings if key not in FORMATS[kind].settings
+    )
+    data.refuse(unused, f"has no use with {'a table' if kind == 'table' else kind}, which {path} holds")
+    files = FORMATS[kind].files(path)
+    if not path.is_dir():
+        data.refuse(
+            ("per_client",), f"needs a folder with a file or folder for each client, and {path} is a file"
+        )
+    source = FORMATS[kind].load(files, path, data, task)
+    if data.per_client:
+        names = [file.stem if file.parent == path else file.relative_to(path).parts[0] for file in files]
+        source = dataclasses.replace(source, owners=natural(np.repeat(names, source.file_sizes)))
+    if test_path is not None:
+        source = dataclasses.replace(source, test=_read_test(test_path, source.schema))
+    return source
 
 
 def read_stored(
     file: Path, root: Path, schema: Schema, omissions: Omissions | None = None
 ) -> Iterator[Examples]:
-    """The examples of one of `files_for(root)`, in blocks that are never empty."""
-    if schema.kind == "table":
-        yield from read_table(file, schema, omissions)
-    elif schema.kind == "arrays" or has_suffix(file, ".npz"):
-        yield read_arrays(file)[0]
-    elif schema.kind == "images":
-        name = class_folder(file, root)
-        label = positions(np.array([word_code(name)]), schema.label_names)
-        if schema.exact_labels:
-            label[0] = exact_position(name, schema.label_names)
-        if label[0] < 0:
-            raise PocketfedError(f"{root / name} is not among the classes {list(schema.label_names)!r:.200}")
-        yield Examples(read_image(file, schema.image_shape)[np.newaxis], label)
-    elif len(examples := read_text(file, schema.sequence_length, omissions)):
-        yield examples
+    """Reads one of the files at `root` by a schema, in blocks that are never empty."""
+    return reader_for(file, FORMATS[schema.kind]).read(file, root, schema, omissions)
 
 
-def joined(parts: Sequence[Examples], source: object) -> Examples:
-    """All of `parts` in order. One part alone is not copied."""
-    if not parts:
-        raise PocketfedError(f"{source} holds no labelled examples")
-    if len(parts) == 1:
-        return parts[0]
-    forms = {
-        (part.x.shape[1:], part.y.shape[1:], part.x.dtype.kind == "f", part.y.dtype.kind == "U")
-        for part in parts
-    }
-    if len(forms) > 1:
-        raise PocketfedError(f"the examples in {source} differ in shape or type")
-    return Examples(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
+def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
+    """Reads inputs to predict from: a path, an array, a row of a table, or a list of rows, paths or lines."""
+    data_format = FORMATS[schema.kind]
+    if isinstance(raw, str | os.PathLike):
+        files = data_files(Path(raw), (*data_format.suffixes, data_format.split_suffix))
+        blocks = (
+            block for file in files for block in reader_for(file, data_format).read_unlabelled(file, schema)
+        )
+        if (first := next(blocks, None)) is None:
+            raise PocketfedError(f"{raw} holds nothing to predict from")
+        yield first
+        yield from blocks
+        return
+    items: Any = [raw] if isinstance(raw, Mapping) else raw
+    if len(items) == 0:
+        return
+    x = data_format.from_python(items, schema)
+    if x is None and all(isinstance(item, str | os.PathLike) for item in items):
+        for path in items:
+            yield from read_inputs(path, schema)
+    else:
+        yield UnlabelledBlock(None, range(len(items)), _numbers(items) if x is None else x)
+
+
+def _read_test(path: Path, schema: Schema) -> Examples:
+    files = FORMATS[schema.kind].files(path)
+    test = joined([part for file in files for part in read_stored(file, path, schema)], path)
+    with explained(path):
+        return Examples(test.x, targets(test.y, schema)) if test.y.dtype.kind == "U" else test
+
+
+def _numbers(items: Array | Sequence[Any]) -> Array:
+    try:
+        x = np.asarray(items)
+    except ValueError as fault:
+        raise PocketfedError("the examples differ in shape") from fault
+    if x.dtype.kind not in "biuf":
+        raise PocketfedError("this model takes an array of numbers, with one example along the first axis")
+    return x

@@ -13,7 +13,7 @@ _LOWEST_CONTRAST, _HIGHEST_CONTRAST = 0.2, 1.8
 
 
 def for_epoch(examples: Examples, schema: Schema, seed: int) -> Examples:
-    """What one epoch trains on. It is a pure function of its arguments, and rows keep their order."""
+    """Augments one epoch's images. It is a pure function of its arguments, and rows keep their order."""
     if not schema.augments or schema.crop is None:
         return examples
     count, size = len(examples), schema.crop
@@ -34,7 +34,7 @@ def for_epoch(examples: Examples, schema: Schema, seed: int) -> Examples:
 
 
 def centre_crops(images: Array, size: int) -> Array:
-    """What the model is scored on."""
+    """Prepares images for evaluation, which draws nothing at random."""
     top, left = ((side - size) // 2 for side in images.shape[1:3])
     return _whitened(images[:, top : top + size, left : left + size].astype(np.float32))
 

@@ -24,7 +24,7 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Column:
-    """A number, which is one input, or else a word, which is one input for each of its `categories`."""
+    """A number, which is one input, or else a category, which is one input for each of its `categories`."""
 
     name: str
     scaling: Scaling | None = None
@@ -71,18 +71,18 @@ class Schema:
         return self.targets if self.target is None else (self.target,)
 
     @property
-    def holds_back(self) -> bool:
-        """Whether devices keep some rows out of training, to score the model on."""
+    def has_validation(self) -> bool:
+        """Whether devices keep some rows out of training, to evaluate the model on."""
         return self.holdout > 0
 
     def disclosures(self) -> list[str]:
-        """Sentences that say which facts about the sample this schema carries to every device."""
+        """Lists which facts about the sample this schema carries to every device."""
         numbers = len(self.channels) + sum(column.scaling is not None for column in self.columns)
-        worded = [f"{column.name!r} ({column.width:,})" for column in self.columns if column.categories]
+        categorical = [f"{column.name!r} ({column.width:,})" for column in self.columns if column.categories]
         facts = (
             (self.columns, f"The names of the input columns ({len(self.columns):,}) and of {self.label!r}."),
             (numbers, f"The mean and standard deviation of each numeric input ({numbers:,})."),
-            (worded, f"Every value that the training rows hold in {', '.join(worded)}."),
+            (categorical, f"Every value that the training rows hold in {', '.join(categorical)}."),
             (self.label_names, f"The names of the classes ({len(self.label_names):,})."),
             (self.target, "The mean and standard deviation of the label."),
             (self.targets, f"The mean and standard deviation of each output ({len(self.targets):,})."),

@@ -136,7 +136,7 @@ class SimulatedBackend(Backend):
         """The server evaluates its exact `weights`, and `clients` the model as it reaches them."""
 
         def score(runtime: Runtime, client: str) -> Score | None:
-            rows = self._federation.held_back(client, self._manifest.model)
+            rows = self._federation.validation(client, self._manifest.model)
             return Score.of(runtime, self._downloads.model, rows) if rows else None
 
         if clients:
@@ -253,7 +253,7 @@ class _TestSet:
     def __init__(self, federation: Federation, manifest: Manifest) -> None:
         test = federation.test(manifest.model)
         self._parts, self._mix = [] if test is None else [test], None
-        mix = None if test is None or manifest.schema.holds_back else federation.label_mix()
+        mix = None if test is None or manifest.schema.has_validation else federation.label_mix()
         if test is not None and mix is not None and manifest.model.task in ("classification", "binary"):
             counts, classes = np.array(list(mix.values()), np.float64), np.unique(test.y)
             if test.y.ndim == 1 and np.array_equal(classes, np.arange(counts.shape[1])):

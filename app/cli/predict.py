@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from pocketfed.cli.progress import showing_notices
-from pocketfed.inputs.words import as_cell
+from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.operations.predict import Prediction, Predictor
 
 

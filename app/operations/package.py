@@ -7,7 +7,7 @@ from pocketfed.core.files import new_folder, require_vacant
 from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
 from pocketfed.federated.runs.folder import Run
-from pocketfed.inputs.description import write_description
+from pocketfed.inputs.encoding import write_description
 
 log = logging.getLogger(__name__)
 

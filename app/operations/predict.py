@@ -11,10 +11,10 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.errors import explained
 from pocketfed.edge_client.plans import read_trained
 from pocketfed.edge_client.state import find_state
-from pocketfed.inputs.description import class_labels
-from pocketfed.inputs.encoding import encode_inputs, in_label_units
-from pocketfed.inputs.text import token_text
-from pocketfed.inputs.unlabelled import RawInputs, read_inputs
+from pocketfed.inputs.encoding import class_labels, encode_inputs
+from pocketfed.inputs.formats.labels import in_label_units
+from pocketfed.inputs.formats.text import token_text
+from pocketfed.inputs.reading import RawInputs, read_inputs
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 from pocketfed.runtime.signatures import Runtime
 

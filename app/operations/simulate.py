@@ -39,7 +39,7 @@ def simulate(
         clients = None if clients is None else _pooled(clients)
     setup = prepare(experiment, observer, clients=clients, test=test)
     settings, data = setup.settings, setup.federation
-    is_scored = data.source.test is not None or (data.schema.holds_back and not settings.privacy.is_on)
+    is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
     if settings.training.target_accuracy is not None and not is_scored:
         raise PocketfedError(
             "training.target_accuracy has no effect with nothing to score on; add a test set"

@@ -1,4 +1,4 @@
-"""The commented experiment.toml that `init` writes."""
+"""Composes the commented experiment.toml that `init` writes."""
 
 import json
 import os
@@ -61,15 +61,15 @@ def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
 
 
 def _data_lines(findings: Findings, folder: Path) -> Iterator[str]:
-    data, verdicts = findings.data, findings.verdicts
+    data, choices = findings.data, findings.choices
     for key, comment in _DATA_COMMENTS.items():
         if value := getattr(data, key):
             yield _line(key, _relative(value, folder) if key.endswith("path") else value, comment)
     yield _line("holdout", findings.federation.schema.holdout, "the share that each client keeps for scoring")
     yield from _list_lines(
-        "drop", dict.fromkeys(data.drop, "") | verdicts.drop, "columns that the model ignores"
+        "drop", dict.fromkeys(data.drop, "") | choices.drop, "columns that the model ignores"
     )
-    yield from _list_lines("categories", verdicts.categories, "columns of numbers to read as words")
+    yield from _list_lines("categories", choices.categories, "columns of numbers to read as words")
 
 
 def _list_lines(key: str, reasons: Mapping[str, str], comment: str) -> Iterator[str]:

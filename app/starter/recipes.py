@@ -1,17 +1,17 @@
-"""A first model for each form of data, with training settings that suit it."""
+"""Chooses a first model for each form of data, with training settings that suit it."""
 
 import itertools
 import textwrap
 from dataclasses import dataclass
 
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.text import TOKENS
+from pocketfed.inputs.formats.text import TOKENS
 from pocketfed.starter.findings import Findings
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`layers` are lines of Python, between the input and the output."""
+    """A model and its training settings. `layers` are lines of Python, between the input and the output."""
 
     summary: str
     layers: tuple[str, ...]
@@ -65,7 +65,7 @@ def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
 
 
 def model_source(findings: Findings) -> tuple[str, Recipe]:
-    """The text of model.py, which holds none of the user's own words, and the recipe that it follows."""
+    """Returns the text of model.py, which holds none of the user's text, and the recipe it follows."""
     sample, schema = findings.federation.sample(), findings.federation.schema
     shape = schema.image_shape or sample.x.shape[1:] or (1,)
     recipe = recipe_for(findings, shape)

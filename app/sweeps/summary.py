@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pocketfed.core.errors import explained
 from pocketfed.core.files import write_atomically
-from pocketfed.inputs.words import as_cell
+from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.sweeps.grid import SEED, Values, spelled
 from pocketfed.sweeps.results import CellResult
 

@@ -9,8 +9,7 @@ import numpy as np
 from pocketfed.core.arrays import Examples
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.inputs.datasets.downloads import PublicFile, cached, first_present
-from pocketfed.inputs.reading import joined
-from pocketfed.inputs.source import Source
+from pocketfed.inputs.formats.base import Source, joined
 from pocketfed.runtime.schema import Schema
 
 ARCHIVE = PublicFile(

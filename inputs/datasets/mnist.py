@@ -11,9 +11,9 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError, explained
-from pocketfed.inputs.arrays import read_arrays
 from pocketfed.inputs.datasets.downloads import PublicFile, cached, first_present
-from pocketfed.inputs.source import Source
+from pocketfed.inputs.formats.arrays import read_arrays
+from pocketfed.inputs.formats.base import Source
 from pocketfed.runtime.schema import Schema
 
 _NAMES = [

@@ -10,10 +10,8 @@ import numpy as np
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.inputs.datasets.downloads import PublicFile, cached, first_present
-from pocketfed.inputs.partitions import grouped
-from pocketfed.inputs.reading import joined
-from pocketfed.inputs.source import Source
-from pocketfed.inputs.text import windows
+from pocketfed.inputs.formats.base import Source, grouped, joined
+from pocketfed.inputs.formats.text import windows
 from pocketfed.runtime.schema import Schema
 
 ARCHIVE = PublicFile(

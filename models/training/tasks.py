@@ -10,6 +10,7 @@ import tensorflow as tf
 from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import Task
+from pocketfed.inputs.formats.labels import guess_task
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 
 # What the model's output has been through: "normalised" is probabilities that no final softmax made.
@@ -119,16 +120,13 @@ def choose_objective(
 def _guess_task(
     link: Link, output_shape: tuple[int, ...], y: Array, label_per_output: bool, reads_tokens: bool
 ) -> Task:
-    if not label_per_output:
-        return (
-            "tokens" if reads_tokens and len(output_shape) == 2 and output_shape[0] > 1 else "classification"
-        )
-    zeros_and_ones = np.isin(y, (0, 1)).all()
-    one_hot = zeros_and_ones and y.ndim > 1 and y.shape[-1] > 1 and (y.sum(-1) == 1).all()
+    is_sequence = reads_tokens and len(output_shape) == 2 and output_shape[0] > 1
+    task = guess_task(y, reads_tokens=is_sequence, label_per_output=label_per_output)
+    one_hot = task == "binary" and y.ndim > 1 and y.shape[-1] > 1 and (y.sum(-1) == 1).all()
     if one_hot and link != "sigmoid":
         raise PocketfedError("the labels are one-hot: give each example's class as one number, y.argmax(-1)")
-    if link == "softmax" and output_shape[-1] == 1:
+    if label_per_output and link == "softmax" and output_shape[-1] == 1:
         raise PocketfedError(
             "a softmax over one output is always 1: use a sigmoid, or one output for each class"
         )
-    return "binary" if zeros_and_ones else "regression"
+    return task

@@ -8,8 +8,8 @@ import pytest
 from pocketfed import Run, predict
 from pocketfed.cli.main import main
 from pocketfed.core.files import to_json
-from pocketfed.inputs.encoding import in_label_units, targets
 from pocketfed.inputs.federation import write_split
+from pocketfed.inputs.formats.labels import in_label_units, targets
 from pocketfed.inputs.local import LocalData
 from tests.support.data import assert_same, load, spec_for, write_photos
 
@@ -74,7 +74,7 @@ def test_names_in_arrays_that_differ_only_in_case_stay_apart(tmp_path):
     manifest = Run(run).manifest()
     assert (manifest.format, sorted(Run(run).metrics()[0].cohort)) == (2, ["P", "p"])
     np.savez(tmp_path / "device.npz", x=X[:40], y=["a"] * 40)
-    train = LocalData(tmp_path / "device.npz").holdings(manifest.schema, manifest.model).train
+    train = LocalData(tmp_path / "device.npz").load(manifest.schema, manifest.model).train
     assert {manifest.schema.label_names[label] for label in train.y} == {"a"}
 
 
@@ -88,6 +88,6 @@ def test_class_folders_side_by_side_stay_apart_and_two_peoples_spellings_do_not(
     federation = load(path=ann, image_size=8, holdout=0, clients=1)
     plan = federation.schema, spec_for(federation)
     assert federation.schema.label_names == ("green", "RED", "red")
-    assert LocalData(ann).holdings(*plan).train.y.tolist() == [1, 0, 2]
+    assert LocalData(ann).load(*plan).train.y.tolist() == [1, 0, 2]
     split = write_split(federation, tmp_path / "split")
-    assert_same(LocalData(split.clients["0"]).holdings(*plan).train, federation.client("0", plan[1]))
+    assert_same(LocalData(split.clients["0"]).load(*plan).train, federation.client("0", plan[1]))

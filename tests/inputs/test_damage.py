@@ -26,7 +26,7 @@ ROWS = b"".join(b"%d.5,Walking,%d.25\n" % (row, row) for row in range(6))
 
 def held(path, content, plan=TABLE):
     path.write_bytes(content)
-    return LocalData(path).holdings(*plan)
+    return LocalData(path).load(*plan)
 
 
 DAMAGED_ROWS = {
@@ -52,9 +52,9 @@ DAMAGED_ROWS = {
 def test_a_damaged_row_costs_only_itself(tmp_path, caplog, form, before):
     start = HEADER + b"".join(ROWS.splitlines(keepends=True)[:before])
     clean = held(tmp_path / "clean.csv", start + ROWS)
-    holdings = held(tmp_path / "log.csv", start + DAMAGED_ROWS[form] + ROWS)
-    assert_same(holdings.train, clean.train)
-    assert (holdings.omitted_rows, holdings.omitted_files) == (1, 0)
+    split = held(tmp_path / "log.csv", start + DAMAGED_ROWS[form] + ROWS)
+    assert_same(split.train, clean.train)
+    assert (split.omitted_rows, split.omitted_files) == (1, 0)
     (warning,) = caplog.messages
     assert f"log.csv: row {before + 2}" in warning
     if "empty cell" not in form:  # In a finished file, that is only a trailing separator.
@@ -63,8 +63,8 @@ def test_a_damaged_row_costs_only_itself(tmp_path, caplog, form, before):
 
 
 def test_a_quoted_cell_may_still_run_over_lines(tmp_path):
-    holdings = held(tmp_path / "log.csv", b'pace,class,tilt,note\n1,Walking,2,"a\nb"\n3,Walking,4,c\n')
-    assert (len(holdings.train), holdings.omitted_rows) == (2, 0)
+    split = held(tmp_path / "log.csv", b'pace,class,tilt,note\n1,Walking,2,"a\nb"\n3,Walking,4,c\n')
+    assert (len(split.train), split.omitted_rows) == (2, 0)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_a_quoted_cell_may_still_run_over_lines(tmp_path):
     ids=range(5),
 )
 def test_a_last_cell_that_may_be_cut_waits_on_a_device_and_counts_elsewhere(tmp_path, content, kept):
-    rows, holdings = content.count(b"\n"), held(tmp_path / "log.csv", content)
-    assert (len(holdings.train), holdings.omitted_rows) == (kept, rows - kept)
+    rows, split = content.count(b"\n"), held(tmp_path / "log.csv", content)
+    assert (len(split.train), split.omitted_rows) == (kept, rows - kept)
     assert len(read_test(tmp_path / "log.csv", *TABLE)) == rows
 
 
@@ -98,13 +98,13 @@ def test_damaged_files_are_left_out_and_new_and_deleted_ones_followed(tmp_path):
     for name, content in files.items():
         (tmp_path / f"{name}.csv").write_bytes(content)
     (tmp_path / "loop.csv").symlink_to("loop.csv")
-    assert (len(data.holdings(*TABLE).train), data.holdings(*TABLE).omitted_files) == (6, 4)
+    assert (len(data.load(*TABLE).train), data.load(*TABLE).omitted_files) == (6, 4)
     for path in list(tmp_path.iterdir()):
         path.unlink()
     with pytest.raises(PocketfedError, match="holds no data"):
-        data.holdings(*TABLE)
+        data.load(*TABLE)
     (tmp_path / "b.csv").write_bytes(HEADER + ROWS * 2)
-    assert (len(data.holdings(*TABLE).train), data.holdings(*TABLE).omitted_files) == (12, 0)
+    assert (len(data.load(*TABLE).train), data.load(*TABLE).omitted_files) == (12, 0)
 
 
 @pytest.mark.parametrize("vanishes", [False, True])
@@ -122,9 +122,9 @@ def test_a_file_that_cannot_be_opened_is_tried_again(tmp_path, monkeypatch, vani
 
     with monkeypatch.context() as patch:
         patch.setattr(io, "open", refusing)
-        holdings = data.holdings(*TABLE)
-    assert (len(holdings.train), holdings.omitted_files) == (6, 0 if vanishes else 1)
-    assert len(data.holdings(*TABLE).train) == (6 if vanishes else 12)
+        split = data.load(*TABLE)
+    assert (len(split.train), split.omitted_files) == (6, 0 if vanishes else 1)
+    assert len(data.load(*TABLE).train) == (6 if vanishes else 12)
 
 
 @pytest.mark.parametrize("other", [HEADER + b"1,Rowing,2\n" * 7, b"speed,class,tilt\n" + ROWS * 2])
@@ -134,21 +134,21 @@ def test_data_that_is_mostly_unfit_is_refused_until_it_is_not(tmp_path, other):
     data = LocalData(tmp_path)
     for _ in range(2):
         with pytest.raises(PocketfedError, match=r"b\.csv: .*most of the data is unfit"):
-            data.holdings(*TABLE)
+            data.load(*TABLE)
     (tmp_path / "c.csv").write_bytes(HEADER + ROWS * 2)
-    assert len(data.holdings(*TABLE).train) == 18
+    assert len(data.load(*TABLE).train) == 18
 
 
 def test_a_growing_log_is_complained_of_once_and_briefly(tmp_path, caplog):
     data = LocalData(tmp_path)
     for count in range(1, 65):
         (tmp_path / "a.csv").write_bytes(HEADER + (ROWS + b"1,,2\nERR,Walking,2\n") * count + b"1,Wal")
-        assert data.holdings(*TABLE).omitted_rows == count + 1
+        assert data.load(*TABLE).omitted_rows == count + 1
     assert len(set(caplog.messages)) == len(caplog.messages) < 15
     caplog.clear()
     for number in range(100):
         (tmp_path / f"{number}.csv").write_bytes(b"\0")
-    assert data.holdings(*TABLE).omitted_files == 100
+    assert data.load(*TABLE).omitted_files == 100
     assert len(caplog.messages) == 21
 
 
@@ -156,8 +156,8 @@ def test_unfit_rows_of_arrays_are_left_out_by_their_own_numbers(tmp_path, caplog
     x, y = np.arange(16.0).reshape(8, 2), np.array(["Walking"] * 8)
     x[[0, 2], 1], y[5] = np.nan, "walking"
     np.savez(tmp_path / "a.npz", x=x, y=y)
-    holdings = LocalData(tmp_path).holdings(*ARRAYS)
-    assert (holdings.train.x[:, 0].tolist(), holdings.omitted_rows) == ([2, 6, 8, 12, 14], 3)
+    split = LocalData(tmp_path).load(*ARRAYS)
+    assert (split.train.x[:, 0].tolist(), split.omitted_rows) == ([2, 6, 8, 12, 14], 3)
     assert "a.npz: y[5] holds walking" in caplog.text
 
 
@@ -171,18 +171,18 @@ def test_a_cut_or_corrupt_file_never_stops_the_others(tmp_path, name):
     whole, data, random = path.read_bytes(), LocalData(tmp_path), np.random.default_rng(0)
     path.write_bytes(whole[: len(whole) // 2])
     shutil.copytree(tmp_path / "blue", tmp_path / "pink")
-    assert data.holdings(*plan).omitted_files == 3
+    assert data.load(*plan).omitted_files == 3
     for _ in range(150):
         content = bytearray(whole)
         content[random.integers(-150, 150)] = random.integers(256)
         path.write_bytes(content)
-        assert len(data.holdings(*plan).train) >= 5
+        assert len(data.load(*plan).train) >= 5
 
 
 def test_damaged_lines_of_a_text_are_left_out(tmp_path):
     (tmp_path / "a.txt").write_text("one\ntwo\n")
     federation = load(path=tmp_path / "a.txt", clients=1, holdout=0)
     plan = federation.schema, spec_for(federation)
-    holdings = held(tmp_path / "b.txt", b"one\n\0\0\0\n\xff\ntwo\n", plan)
-    assert_same(holdings.train, federation.client("0", plan[1]))
-    assert holdings.omitted_rows == 2
+    split = held(tmp_path / "b.txt", b"one\n\0\0\0\n\xff\ntwo\n", plan)
+    assert_same(split.train, federation.client("0", plan[1]))
+    assert split.omitted_rows == 2

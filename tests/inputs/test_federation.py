@@ -57,12 +57,16 @@ def test_devices_get_from_the_split_exactly_what_the_simulator_has(kinds, kind, 
     split = write_split(federation, tmp_path / "split")
     assert sorted(split.clients.values()) == sorted((tmp_path / "split" / "clients").glob("[!.]*"))
     for name, size in federation.sizes.items():
-        holdings = LocalData(split.clients[name]).holdings(schema, spec)
-        assert len(holdings.train) == size
-        assert_same(holdings.train, federation.client(name, spec))
-        assert_same(holdings.held_back, federation.held_back(name, spec))
+        local = LocalData(split.clients[name]).load(schema, spec)
+        assert len(local.train) == size
+        assert_same(local.train, federation.client(name, spec))
+        assert_same(local.validation, federation.validation(name, spec))
     assert_same(split.test and read_test(split.test, schema, spec), federation.test(spec))
-    assert federation.held.any() == schema.holds_back == (split.test is None or "holdout" in kinds[kind])
+    assert (
+        federation.is_validation.any()
+        == schema.has_validation
+        == (split.test is None or "holdout" in kinds[kind])
+    )
 
 
 def test_only_training_rows_inform_the_scaling_and_categories(kinds):
@@ -85,7 +89,7 @@ def test_neither_the_seed_nor_the_order_of_columns_moves_a_row_across(kinds, tmp
     turned = [",".join(line.split(",")[::-1]) for line in readings(120).splitlines()]
     (tmp_path / "a.csv").write_text("\n".join(turned))
     other = load(**kinds["table"] | {"path": tmp_path / "a.csv", "partition": "iid", "clients": 5}, seed=9)
-    assert other.held.tolist() == load(**kinds["table"]).held.tolist()
+    assert other.is_validation.tolist() == load(**kinds["table"]).is_validation.tolist()
 
 
 def test_each_entry_of_a_folder_can_be_a_client(tmp_path):
@@ -112,7 +116,7 @@ def test_listed_classes_keep_their_order_and_may_be_absent_from_the_sample(kinds
 
 def test_a_client_whose_every_row_is_held_back_is_left_out(kinds, caplog):
     federation = load(**kinds["table"] | {"partition": "iid", "clients": 120})
-    assert len(federation.sizes) == 120 - federation.held.sum()
+    assert len(federation.sizes) == 120 - federation.is_validation.sum()
     assert "clients left out" in caplog.text
 
 

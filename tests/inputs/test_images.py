@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.images import read_image
+from pocketfed.inputs.formats.images import read_image
 from pocketfed.inputs.local import LocalData
 from tests.support.data import load, spec_for, write_photos
 
@@ -92,12 +92,12 @@ def test_a_device_maps_its_folders_to_the_plans_classes_and_passes_over_strays(t
     Image.new("RGB", (9, 30), "red").save(device / "RED" / "2024" / "a.JPEG")
     for stray in ".DS_Store", "RED/Thumbs.db", "RED/._a.JPEG", "RED/IMG_1.MOV", "readme.txt":
         (device / stray).write_bytes(b"\0")
-    train = LocalData(device).holdings(*plan).train
+    train = LocalData(device).load(*plan).train
     assert train.y.tolist() == [2]
     np.testing.assert_allclose(train.x[0], np.full(SHAPE, (1, 0, 0)), atol=0.01)
     (device / "RED").rename(device / "pink")
     with pytest.raises(PocketfedError, match="pink is not among the classes"):
-        LocalData(device).holdings(*plan)
+        LocalData(device).load(*plan)
     (device / "pink" / "2024" / "a.JPEG").rename(device / "a.jpg")
     with pytest.raises(PocketfedError, match=r"a\.jpg has no class"):
-        LocalData(device).holdings(*plan)
+        LocalData(device).load(*plan)

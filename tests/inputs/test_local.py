@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs import local
-from pocketfed.inputs.holdback import is_held_back, row_keys
 from pocketfed.inputs.local import LocalData
+from pocketfed.inputs.validation import row_keys, validation_mask
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 from tests.support.data import assert_same, load, readings, spec_for
@@ -31,7 +31,7 @@ def rows_of(examples):
 def test_a_growing_folder_never_trains_on_what_it_once_held_back(tmp_path, plan):
     (tmp_path / "b.csv").write_text(readings(100, seed=1))
     data = LocalData(tmp_path)
-    before = data.holdings(*plan)
+    before = data.load(*plan)
     (tmp_path / "b.csv").unlink()
     header, *lines = readings(150, seed=1).splitlines(keepends=True)
     (tmp_path / "march").mkdir()
@@ -40,11 +40,14 @@ def test_a_growing_folder_never_trains_on_what_it_once_held_back(tmp_path, plan)
     for stray in "just-opened.csv", "notes.txt":
         (tmp_path / stray).touch()
     (tmp_path / "._a.csv").write_bytes(b"\xff")
-    after = data.holdings(*plan)
-    assert (len(before.train) + len(before.held_back), len(after.train) + len(after.held_back)) == (100, 200)
-    assert rows_of(before.held_back) < rows_of(after.held_back)
-    assert not rows_of(after.held_back) & rows_of(after.train)
-    assert_same(after.train, LocalData(tmp_path).holdings(*plan).train)
+    after = data.load(*plan)
+    assert (len(before.train) + len(before.validation), len(after.train) + len(after.validation)) == (
+        100,
+        200,
+    )
+    assert rows_of(before.validation) < rows_of(after.validation)
+    assert not rows_of(after.validation) & rows_of(after.train)
+    assert_same(after.train, LocalData(tmp_path).load(*plan).train)
 
 
 def test_only_changed_files_are_read_again(tmp_path, plan, monkeypatch):
@@ -54,31 +57,31 @@ def test_only_changed_files_are_read_again(tmp_path, plan, monkeypatch):
     )
     (tmp_path / "a.csv").write_text(readings(20))
     data = LocalData(tmp_path)
-    assert data.holdings(*plan) is data.holdings(*plan)
+    assert data.load(*plan) is data.load(*plan)
     (tmp_path / "b.csv").write_text(readings(20, seed=1))
-    data.holdings(*plan)
+    data.load(*plan)
     (tmp_path / "b.csv").write_text(readings(30, seed=1))
-    holdings = data.holdings(*plan)
+    split = data.load(*plan)
     assert read == ["a.csv", "b.csv", "b.csv"]
-    assert len(holdings.train) + len(holdings.held_back) == 50
+    assert len(split.train) + len(split.validation) == 50
 
 
 def test_a_faulty_file_is_named_and_counts_once_it_is_mended(tmp_path, plan, caplog):
     (tmp_path / "a.csv").write_text(readings(20))
     data = LocalData(tmp_path)
-    trained = len(data.holdings(*plan).train)
+    trained = len(data.load(*plan).train)
     (tmp_path / "b.csv").write_text(readings(20, seed=1).replace(",7,", ",seven,", 1))
-    assert data.holdings(*plan).omitted_rows == 1
+    assert data.load(*plan).omitted_rows == 1
     assert "b.csv: row 2, column 'firmware': 'seven' is not a number" in caplog.text
     (tmp_path / "b.csv").write_text(readings(20, seed=1))
-    assert len(data.holdings(*plan).train) > trained
-    assert data.holdings(*plan).omitted_rows == 0
+    assert len(data.load(*plan).train) > trained
+    assert data.load(*plan).omitted_rows == 0
 
 
 def test_a_device_that_has_seen_one_class_numbers_it_as_the_plan_does(tmp_path, plan):
     lines = [line for line in readings(60).splitlines() if line.endswith(("class", "Walking"))]
     (tmp_path / "a.csv").write_text("\n".join(lines))
-    assert set(LocalData(tmp_path).holdings(*plan).train.y) == {plan[0].label_names.index("Walking")}
+    assert set(LocalData(tmp_path).load(*plan).train.y) == {plan[0].label_names.index("Walking")}
 
 
 def test_a_large_table_takes_a_small_multiple_of_its_numbers(tmp_path, plan):
@@ -87,7 +90,7 @@ def test_a_large_table_takes_a_small_multiple_of_its_numbers(tmp_path, plan):
     for copies in 10, 40:
         (tmp_path / "a.csv").write_text(f"{header}\n{body * copies}")
         tracemalloc.start()
-        LocalData(tmp_path).holdings(*plan)
+        LocalData(tmp_path).load(*plan)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     encoded_row = 4 * (plan[1].input_shape[0] + 1)
@@ -98,18 +101,18 @@ def test_missing_and_unsuitable_data_are_refused(tmp_path, plan):
     with pytest.raises(PocketfedError, match="nowhere: No such file"):
         LocalData(tmp_path / "nowhere")
     with pytest.raises(PocketfedError, match="a CSV or TSV file"):
-        LocalData(tmp_path).holdings(*plan)
+        LocalData(tmp_path).load(*plan)
     (tmp_path / "a.csv").write_text(readings(0))
     with pytest.raises(PocketfedError, match="holds no labelled examples"):
-        LocalData(tmp_path).holdings(*plan)
+        LocalData(tmp_path).load(*plan)
     with pytest.raises(PocketfedError, match=r"an \.npz file"):
-        LocalData(tmp_path / "a.csv").holdings(*ARRAYS)
+        LocalData(tmp_path / "a.csv").load(*ARRAYS)
 
 
 def test_links_that_lead_in_a_circle_count_each_file_once(tmp_path):
     np.savez(tmp_path / "a.npz", X=np.ones((3, 2)), Y=[0, 1, 2])
     (tmp_path / "again").symlink_to(tmp_path)
-    assert len(LocalData(tmp_path).holdings(*ARRAYS).train) == 3
+    assert len(LocalData(tmp_path).load(*ARRAYS).train) == 3
 
 
 @pytest.mark.parametrize(
@@ -128,11 +131,11 @@ def test_links_that_lead_in_a_circle_count_each_file_once(tmp_path):
 def test_arrays_that_do_not_fit_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(PocketfedError, match=r"a\.npz: .*" + message):
-        LocalData(tmp_path).holdings(*ARRAYS)
+        LocalData(tmp_path).load(*ARRAYS)
 
 
 def held(x, schema):
-    return is_held_back(row_keys(np.asarray(x), schema), schema)
+    return validation_mask(row_keys(np.asarray(x), schema), schema)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1), st.lists(st.integers(0, 9)))

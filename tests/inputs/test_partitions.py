@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs import partitions
+from pocketfed.inputs.formats.base import natural
 
 LABELS = np.arange(20_000) % 10
 
@@ -58,8 +59,8 @@ def test_the_seed_decides_the_deal():
 
 
 def test_natural_clients_keep_their_rows_in_order():
-    found = partitions.natural(np.array([10.0, 2.0, 10.0]))
+    found = natural(np.array([10.0, 2.0, 10.0]))
     assert [(name, rows.tolist()) for name, rows in found.items()] == [("2", [1]), ("10", [0, 2])]
     for owners in [1.0, np.nan], ["a", ""]:
         with pytest.raises(PocketfedError):
-            partitions.natural(np.array(owners))
+            natural(np.array(owners))

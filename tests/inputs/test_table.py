@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from pocketfed.core.arrays import Examples
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.encoding import features
-from pocketfed.inputs.numbers import read_number, read_numbers
-from pocketfed.inputs.reading import joined
-from pocketfed.inputs.table import read_records, read_table, to_csv
-from pocketfed.inputs.words import as_cell, in_order, tidy, word_code
+from pocketfed.inputs.formats.base import joined
+from pocketfed.inputs.formats.table import read_records, read_table, to_csv
+from pocketfed.inputs.parsing.categories import as_cell, category_code, in_order, tidy
+from pocketfed.inputs.parsing.numbers import read_number, read_numbers
 from pocketfed.runtime.schema import Column, Scaling, Schema
 
 COLUMNS = (
@@ -150,17 +150,19 @@ def test_the_quick_way_to_read_numbers_agrees_with_the_careful_one(cells, mark):
 
 
 words = (
-    st.text("ab=+-@'\",;#\t 1.", min_size=1, max_size=5).map(tidy).filter(lambda word: word_code(word) > 0)
+    st.text("ab=+-@'\",;#\t 1.", min_size=1, max_size=5)
+    .map(tidy)
+    .filter(lambda word: category_code(word) > 0)
 )
 numbers = st.floats(-1e30, 1e30).map(lambda number: number + 0.0) | st.just(math.nan)
 
 
 @given(st.lists(st.tuples(numbers, numbers, words, st.integers(0, 1)), min_size=1, max_size=5))
 def test_a_written_table_reads_back_exactly(tmp_path_factory, rows):
-    x = np.array([(mass, depth, word_code(site)) for mass, depth, site, _ in rows])
+    x = np.array([(mass, depth, category_code(site)) for mass, depth, site, _ in rows])
     stored = Examples(x, np.array([row[3] for row in rows]))
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    path.write_bytes(to_csv(stored, schema(), {word_code(row[2]): row[2] for row in rows}))
+    path.write_bytes(to_csv(stored, schema(), {category_code(row[2]): row[2] for row in rows}))
     (again,) = read_table(path, schema())
     assert again.x.tobytes() == x.tobytes()
     assert again.y.tolist() == stored.y.tolist()

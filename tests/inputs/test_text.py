@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pocketfed.inputs.text import START_TOKEN, prompt, read_text, windows
+from pocketfed.inputs.formats.text import START_TOKEN, prompt, read_text, windows
 from tests.support.data import assert_same
 
 

@@ -102,9 +102,7 @@ def recompute(plan, files, cohorts):
 
     manifest = plan.manifest
     runtime, weights = Runtime(plan.model_graph, manifest.model), manifest.model.flatten(plan.initial_weights)
-    data = {
-        name: LocalData(path).holdings(manifest.schema, manifest.model).train for name, path in files.items()
-    }
+    data = {name: LocalData(path).load(manifest.schema, manifest.model).train for name, path in files.items()}
     training, schema = manifest.settings.training, manifest.schema
     for number, cohort in enumerate(cohorts, 1):
         updates = [

@@ -64,7 +64,7 @@ def test_drift_and_spread_equal_their_definitions(tmp_path):
     runtime, start = Runtime(plan.model_graph, spec), flat(plan.initial_weights)
     deltas, accuracies = [], []
     for name in federation.sizes:
-        examples, held = federation.client(name, spec), federation.held_back(name, spec)
+        examples, held = federation.client(name, spec), federation.validation(name, spec)
         deltas.append(
             local_update(
                 runtime, start, examples, training, federation.schema, client=name, round_number=1

@@ -1,4 +1,4 @@
-"""Which rows a client keeps out of training, to score the model on.
+"""Chooses the validation rows, which a client keeps out of training to evaluate the model on.
 
 A row's own inputs decide, not its place, so it stays on its side as files grow, move and are renamed.
 """
@@ -8,25 +8,24 @@ import hashlib
 import numpy as np
 
 from pocketfed.core.arrays import Array
-from pocketfed.inputs.words import folded_name
+from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.schema import Schema
 
 _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def row_keys(x: Array, schema: Schema) -> Array:
-    """A 64-bit hash of each stored row."""
-    if not schema.holds_back:
+    """Returns a 64-bit hash of each stored row."""
+    if not schema.has_validation:
         return np.zeros(len(x), np.uint64)
-    if schema.kind == "table":
-        x = x.take(np.argsort([folded_name(column.name) for column in schema.columns], kind="stable"), axis=1)
+    x = FORMATS[schema.kind].identity(x, schema)
     rows = np.ascontiguousarray(x.reshape(-1, 1) if x.ndim == 1 else x)
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
 
 
-def is_held_back(keys: Array, schema: Schema) -> Array:
-    """The verdict on each row of one file."""
-    if schema.holds_back and schema.kind != "images":
+def validation_mask(keys: Array, schema: Schema) -> Array:
+    """Marks the validation rows of one file, given their `row_keys`."""
+    if schema.has_validation and not FORMATS[schema.kind].keeps_copies_together:
         # Where inputs take few values, equal rows are separate observations, and each side needs its share
         # of them. Equal images are copies, and stay together.
         keys = keys + _earlier_copies(keys) * _GOLDEN_STEP

@@ -1,4 +1,4 @@
-"""The layout of a CSV or TSV file as people and spreadsheets save it: its separator, header and data rows."""
+"""Finds the separator, header and data rows of a CSV or TSV file, however a spreadsheet saved it."""
 
 import contextlib
 import csv
@@ -10,10 +10,9 @@ from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.records import suggestion
-from pocketfed.inputs.numbers import is_blank, is_number
-from pocketfed.inputs.omissions import Omissions
-from pocketfed.inputs.text import NOT_UTF8, is_garbled, open_text
-from pocketfed.inputs.words import folded, folded_name, tidy
+from pocketfed.inputs.parsing.categories import folded, folded_name, tidy
+from pocketfed.inputs.parsing.files import NOT_UTF8, Omissions, is_garbled, open_text
+from pocketfed.inputs.parsing.numbers import is_blank, is_number
 from pocketfed.runtime.schema import MAX_COLUMNS
 
 SEPARATORS = ",;\t|"
@@ -22,21 +21,25 @@ _MOST_FOOTER_ROWS = 5
 _BLOCK_CELLS = 2**14  # Small enough to stay in the processor's cache.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
 
-Row = tuple[int, list[str]]  # Its number, as a spreadsheet shows it, and its cells.
+CsvRow = tuple[int, list[str]]  # Its number, as a spreadsheet shows it, and its cells.
 
 
 @dataclass
-class Sheet:
+class CsvLayout:
+    """An open CSV file, whose data rows are read a block at a time."""
+
     header: list[str]
     separator: str
-    blocks: Iterator[list[Row]] = field(default_factory=lambda: iter(()))  # Data rows, as long as the header.
+    blocks: Iterator[list[CsvRow]] = field(
+        default_factory=lambda: iter(())
+    )  # Data rows, as long as the header.
     omissions: Omissions = field(default_factory=Omissions)  # What `blocks` has left out so far.
     unended_row: int | None = None  # The last row, if no newline follows it.
 
 
 @contextlib.contextmanager
-def open_sheet(path: Path, names: Sequence[str], omissions: Omissions | None = None) -> Iterator[Sheet]:
-    """The table whose header has the most of `names`. Faults in the block get the file's name."""
+def open_csv(path: Path, names: Sequence[str], omissions: Omissions | None = None) -> Iterator[CsvLayout]:
+    """Opens a table, taking for its header the line that has the most of `names`."""
     omissions = omissions or Omissions()
     with open_text(path, tolerant=omissions.tolerant) as lines:
         head = list(itertools.islice(lines, HEADER_WITHIN_LINES))
@@ -45,16 +48,16 @@ def open_sheet(path: Path, names: Sequence[str], omissions: Omissions | None = N
             raise PocketfedError(f"has more than {MAX_COLUMNS:,} columns")
         if is_garbled("".join(header)):
             raise PocketfedError(NOT_UTF8)
-        sheet = Sheet([tidy(name) for name in header], separator, omissions=omissions)
-        if not any(sheet.header) and any("\0" in line for line in head):
+        layout = CsvLayout([tidy(name) for name in header], separator, omissions=omissions)
+        if not any(layout.header) and any("\0" in line for line in head):
             raise PocketfedError("has NUL bytes in place of a header, as after a power cut")
-        records = _records(itertools.chain(head[start + 1 :], lines), sheet, start + 1)
-        sheet.blocks = _blocks(_data_rows(records, header, sheet), len(header), omissions)
-        yield sheet
+        records = _records(itertools.chain(head[start + 1 :], lines), layout, start + 1)
+        layout.blocks = _blocks(_data_rows(records, header, layout), len(header), omissions)
+        yield layout
 
 
 def find_columns(header: Sequence[str], names: Iterable[str]) -> list[int]:
-    """Where each name stands. Its exact spelling wins over others, since x and X may both be columns."""
+    """Finds each column by name. Its exact spelling wins over others, since x and X may both be columns."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for at, name in enumerate(header):
@@ -88,8 +91,8 @@ def _find_header(head: Sequence[str], names: Sequence[str]) -> tuple[str, int, l
     return found
 
 
-def _records(lines: Iterable[str], sheet: Sheet, number: int) -> Iterator[Row]:
-    """The cells of each row after row `number`. A quoted cell may run over several lines."""
+def _records(lines: Iterable[str], layout: CsvLayout, number: int) -> Iterator[CsvRow]:
+    """Yields the cells of each row after row `number`. A quoted cell may run over several lines."""
     taken: list[str] = []
 
     def trimmed() -> Iterator[str]:
@@ -97,8 +100,8 @@ def _records(lines: Iterable[str], sheet: Sheet, number: int) -> Iterator[Row]:
             taken.append(line)
             yield line.rstrip(" \n") + "\n"
 
-    omissions, width = sheet.omissions, len(sheet.header)
-    reader = csv.reader(trimmed(), delimiter=sheet.separator, skipinitialspace=True, strict=True)
+    omissions, width = layout.omissions, len(layout.header)
+    reader = csv.reader(trimmed(), delimiter=layout.separator, skipinitialspace=True, strict=True)
     while True:
         try:
             for cells in reader:
@@ -106,7 +109,7 @@ def _records(lines: Iterable[str], sheet: Sheet, number: int) -> Iterator[Row]:
                     raise csv.Error("it runs into the next row")
                 number += 1
                 if taken[-1][-1] != "\n":
-                    sheet.unended_row = number
+                    layout.unended_row = number
                 if omissions.tolerant and is_garbled("".join(taken)):
                     omissions.damage(f"row {number} is damaged, or {NOT_UTF8}")
                 else:
@@ -117,13 +120,13 @@ def _records(lines: Iterable[str], sheet: Sheet, number: int) -> Iterator[Row]:
             omissions.damage(f"row {number + 1} has a stray or unclosed quotation mark ({fault})")
         # The open quotation mark swallowed the lines after it. Taken singly, none is read a third time.
         for at, line in enumerate(taken[1:], number + 1):
-            yield from _records([line], sheet, at)
+            yield from _records([line], layout, at)
         number += len(taken)
         taken.clear()
 
 
-def _data_rows(records: Iterable[Row], header: list[str], sheet: Sheet) -> Iterator[Row]:
-    width, omissions = len(header), sheet.omissions
+def _data_rows(records: Iterable[CsvRow], header: list[str], layout: CsvLayout) -> Iterator[CsvRow]:
+    width, omissions = len(header), layout.omissions
     named = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
     misfit, footer = "", 0  # Lone cells are notes if only a few of them, and no data, follow the table.
     first = previous = 0  # The lengths of those rows.
@@ -139,7 +142,7 @@ def _data_rows(records: Iterable[Row], header: list[str], sheet: Sheet) -> Itera
             yield number, cells
         elif length >= named and not any(cells[width:]) and not misfit and not is_odd:
             yield number, (cells + [""] * width)[:width]
-        elif length < named and number == sheet.unended_row:
+        elif length < named and number == layout.unended_row:
             if omissions.tolerant:
                 omissions.damage(f"row {number} is cut short", topic="last row")
             else:
@@ -158,7 +161,7 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
     return cells[-1] == header[-1] and cells[1:] == header[1:] and tidy(cells[0]) == tidy(header[0])
 
 
-def _blocks(rows: Iterator[Row], width: int, omissions: Omissions) -> Iterator[list[Row]]:
+def _blocks(rows: Iterator[CsvRow], width: int, omissions: Omissions) -> Iterator[list[CsvRow]]:
     size = max(_BLOCK_CELLS // max(width, 1), 64)
     block = list(itertools.islice(rows, size))
     if len(block) > 1 and _gives_units(block[0][1], [cells for _, cells in block[1:16]]):
@@ -173,7 +176,7 @@ def _blocks(rows: Iterator[Row], width: int, omissions: Omissions) -> Iterator[l
 
 
 def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
-    """No number, and words only above numbers."""
+    """Recognises a row of units: it has no number, and words only above numbers."""
     above_numbers = [
         any(is_number(row[at]) for row in below) for at, cell in enumerate(cells) if not is_blank(cell)
     ]
@@ -182,7 +185,7 @@ def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
 
 
 def _gives_totals(cells: list[str], above: list[list[str]]) -> bool:
-    """Numbers, and one word such as "Total" that no row above has in that place."""
+    """Recognises a row of totals: numbers, and one word such as "Total" that no row above has there."""
     words = [
         (at, folded(cell)) for at, cell in enumerate(cells) if not is_blank(cell) and not is_number(cell)
     ]

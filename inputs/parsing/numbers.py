@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them, with decimal points or decimal commas."""
+"""Reads numbers as people and spreadsheets write them, with decimal points or decimal commas."""
 
 import contextlib
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 
 from pocketfed.core.arrays import Array
 from pocketfed.core.data_settings import DecimalMark
-from pocketfed.inputs.words import MISSING, folded
+from pocketfed.inputs.parsing.categories import MISSING, folded
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -37,7 +37,7 @@ def is_number(cell: str) -> bool:
 
 
 def read_number(cell: str, mark: DecimalMark) -> float | None:
-    """The value, NaN for a cell that says it has none, or None for anything else."""
+    """Returns the value, NaN for a cell that says it has none, or None for anything else."""
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("\u2212", "-").replace("\u2019", "'")
     if not _FORMS[mark].fullmatch(text):
         if is_blank(cell):
@@ -53,7 +53,7 @@ def read_number(cell: str, mark: DecimalMark) -> float | None:
 
 
 def shown_mark(cells: Sequence[str]) -> DecimalMark | None:
-    """The decimal mark of the first cells that can be read in one way only: 1,5 can, and 1,500 cannot."""
+    """Returns the decimal mark of the first cells that have one reading: 1,5 has, and 1,500 has two."""
     marked = (cell for cell in cells if "." in cell or "," in cell)
     possible = ([mark for mark in _MARKS if read_number(cell, mark) is not None] for cell in marked)
     votes = list(itertools.islice((marks[0] for marks in possible if len(marks) == 1), _VOTERS))
@@ -61,7 +61,7 @@ def shown_mark(cells: Sequence[str]) -> DecimalMark | None:
 
 
 def read_numbers(cells: Sequence[str], mark: DecimalMark) -> Array:
-    """Many cells at once. Those that are not numbers come out as infinity."""
+    """Reads many cells at once. Those that are not numbers come out as infinity."""
     text = "\0".join(cells)
     if "_" not in text and ("," if mark == "." else ".") not in text:  # Else float() would misread them.
         plain = cells if mark == "." else text.replace(",", ".").split("\0")

@@ -1,0 +1,150 @@
+"""Converts a table's cells to floats: numbers as they are, and categories as their codes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pocketfed.core.arrays import Array
+from pocketfed.core.data_settings import DecimalMark
+from pocketfed.core.errors import PocketfedError
+from pocketfed.inputs.parsing.categories import category_code, folded, positions
+from pocketfed.inputs.parsing.csv_layout import CsvLayout, CsvRow, find_columns
+from pocketfed.inputs.parsing.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
+from pocketfed.runtime.schema import Column
+
+
+@dataclass(frozen=True, eq=False)
+class ValueBlock:
+    """Consecutive rows of a table. A missing cell is NaN."""
+
+    rows: Sequence[int]
+    values: Array
+    cells: Sequence[Sequence[str]]  # Column by column.
+
+    def fault(self, row: int, at: int, column: str, complaint: str) -> str:
+        return f"row {self.rows[row]}, column {column!r:.60}: {self.cells[at][row]!r:.60} {complaint}"
+
+
+class TableReader:
+    """Reads `columns` of one layout. With `labelled`, rows that lack the last, the label, are left out.
+
+    Where a column lists categories, any other value counts as missing or, in the label, as damage.
+    """
+
+    def __init__(
+        self, layout: CsvLayout, columns: Sequence[Column], decimal: DecimalMark | None, *, labelled: bool
+    ) -> None:
+        self._layout, self._columns, self._decimal, self._labelled = layout, columns, decimal, labelled
+        self._places = (
+            find_columns(layout.header, [column.name for column in columns]) if layout.header else []
+        )
+        self._marks: dict[int, DecimalMark] = {}
+        self._unlabelled = 0
+        self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
+
+    def __iter__(self) -> Iterator[ValueBlock]:
+        for rows in self._layout.blocks:
+            kept = self._with_labels(rows) if self._labelled else rows
+            if kept and (block := self._valid_part(self._read(kept))).rows:
+                yield block
+
+    def _with_labels(self, rows: list[CsvRow]) -> list[CsvRow]:
+        place, is_category = self._places[-1], self._columns[-1].scaling is None
+        labels = {cells[place] for _, cells in rows}
+        if is_category:
+            blanks = {label for label in labels if math.isnan(category_code(label))}
+        else:
+            blanks = {label for label in labels if not label[-1:].isdigit() and is_blank(label)}
+        kept = [row for row in rows if row[1][place] not in blanks] if blanks else rows
+        if blanks:
+            self._unlabelled += len(rows) - len(kept)
+            remark = f"rows left out for having no {self._columns[-1].name!r}: {self._unlabelled:,}"
+            self._layout.omissions.remark(remark, topic="unlabelled")
+        return kept
+
+    def _read(self, rows: list[CsvRow]) -> ValueBlock:
+        numbers, records = zip(*rows, strict=True)
+        every_column = list(zip(*records, strict=True))
+        cells = [every_column[place] for place in self._places]
+        block = ValueBlock(numbers, np.empty((len(rows), len(cells))), cells)
+        unsettled = [
+            at
+            for at, column in enumerate(self._columns)
+            if column.scaling is not None and at not in self._marks and _has_mark("".join(cells[at]))
+        ]
+        self._marks |= {at: mark for at in unsettled if (mark := shown_mark(cells[at]))}
+        self._marks |= {at: self._assumed_mark(block, at) for at in unsettled if at not in self._marks}
+        for at, column in enumerate(self._columns):
+            is_category = column.scaling is None
+            block.values[:, at] = (
+                list(map(category_code, cells[at])) if is_category else self._numbers(block, at)
+            )
+        return block
+
+    def _valid_part(self, block: ValueBlock) -> ValueBlock:
+        omissions, faults = self._layout.omissions, self._faults
+        for at, column in enumerate(self._columns):
+            if column.categories:
+                self._check_categories(block, at)
+        for row in sorted(faults):
+            omissions.damage(faults[row])
+        last = len(block.rows) - 1
+        if omissions.tolerant and last not in faults and self._may_be_cut(block):
+            faults[last] = f"row {block.rows[last]} may be cut short, since no newline ends it"
+            omissions.damage(faults[last], topic="last row")
+        if not faults:
+            return block
+        kept, self._faults = [row for row in range(last + 1) if row not in faults], {}
+        cells = [[column[row] for row in kept] for column in block.cells]
+        return ValueBlock([block.rows[row] for row in kept], block.values[kept], cells)
+
+    def _check_categories(self, block: ValueBlock, at: int) -> None:
+        column, codes, omissions = self._columns[at], block.values[:, at], self._layout.omissions
+        new = np.flatnonzero((positions(codes, column.categories) < 0) & ~np.isnan(codes)).tolist()
+        if new and self._labelled and at == len(self._columns) - 1:
+            complaint = f"is not among the classes {list(column.categories)!r:.200}"
+            self._faults |= {row: block.fault(row, at, column.name, complaint) for row in new}
+        elif new and (topic := f"column {at}") not in omissions.remarks:
+            complaint = "is not among the plan's categories; such cells count as missing"
+            omissions.remark(block.fault(new[0], at, column.name, complaint), topic=topic)
+
+    def _may_be_cut(self, block: ValueBlock) -> bool:
+        """Says whether the file ends in a cell that is read, and could be the start of another value."""
+        place = len(self._layout.header) - 1
+        if block.rows[-1] != self._layout.unended_row or place not in self._places:
+            return False
+        at = self._places.index(place)
+        cell = folded(block.cells[at][-1])
+        return [word for word in map(folded, self._columns[at].categories) if word.startswith(cell)] != [cell]
+
+    def _assumed_mark(self, block: ValueBlock, at: int) -> DecimalMark:
+        """Chooses the decimal mark of a column in which every mark could also set off thousands."""
+        if len(elsewhere := set(self._marks.values())) == 1:
+            return elsewhere.pop()
+        row = next(row for row, cell in enumerate(block.cells[at]) if _has_mark(cell))
+        cell, separator = block.cells[at][row], self._layout.separator
+        usual = "." in cell and (separator == "," or (separator != ";" and self._decimal is None))
+        if usual or read_number(cell, ".") is None:
+            return "."
+        if self._decimal is None:
+            advice = 'may have decimals or thousands; set data.decimal to "," or "."'
+            raise PocketfedError(block.fault(row, at, self._columns[at].name, advice))
+        return self._decimal
+
+    def _numbers(self, block: ValueBlock, at: int) -> Array:
+        mark = self._marks.get(at, ".")
+        values = read_numbers(block.cells[at], mark)
+        for row in np.flatnonzero(np.abs(values) > LARGEST).tolist():
+            complaint = "is not a number"
+            if read_number(block.cells[at][row], mark) is not None:
+                complaint = "is too large"
+            elif shown_mark([block.cells[at][row]]):
+                complaint = f"does not mark its decimals with {mark!r}, as the rest of the column does"
+            self._faults.setdefault(row, block.fault(row, at, self._columns[at].name, complaint))
+        return np.where(np.isnan(values), np.nan, values + 0.0)  # Equal rows must have equal bits: no -0.0.
+
+
+def _has_mark(text: str) -> bool:
+    return "." in text or "," in text
