@@ -39,7 +39,7 @@ def test_one_more_aggregator_and_one_more_metric(tmp_path, monkeypatch):
 
     median = np.median([next(recompute(plan, files, [[name]])) for name in files], axis=0)
     spec, federation = plan.manifest.model, load_federation(experiment)
-    rows = np.concatenate([federation.held_back(name, spec).x for name in files])
+    rows = np.concatenate([federation.validation(name, spec).x for name in files])
     confidence = Runtime(plan.model_graph, spec).infer(median, rows).max(axis=1).mean()
     for checkpoint in run.checkpoint(), coordinator.commits[0]:
         np.testing.assert_allclose(checkpoint.weights, median, atol=1e-7)

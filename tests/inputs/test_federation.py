@@ -114,7 +114,7 @@ def test_listed_classes_keep_their_order_and_may_be_absent_from_the_sample(kinds
     ]
 
 
-def test_a_client_whose_every_row_is_held_back_is_left_out(kinds, caplog):
+def test_a_client_whose_every_row_is_a_validation_row_is_left_out(kinds, caplog):
     federation = load(**kinds["table"] | {"partition": "iid", "clients": 120})
     assert len(federation.sizes) == 120 - federation.is_validation.sum()
     assert "clients left out" in caplog.text

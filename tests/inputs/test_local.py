@@ -28,7 +28,7 @@ def rows_of(examples):
     return {row.tobytes() for row in examples.x}
 
 
-def test_a_growing_folder_never_trains_on_what_it_once_held_back(tmp_path, plan):
+def test_a_growing_folder_never_trains_on_a_former_validation_row(tmp_path, plan):
     (tmp_path / "b.csv").write_text(readings(100, seed=1))
     data = LocalData(tmp_path)
     before = data.load(*plan)
@@ -145,7 +145,7 @@ def test_appending_rows_changes_no_earlier_verdict(first, more):
 
 
 @pytest.mark.parametrize("x", [np.arange(5000), np.arange(5000) % 2], ids=["distinct", "two values"])
-def test_the_share_held_back_is_the_one_asked_for(x):
+def test_the_validation_share_is_the_one_asked_for(x):
     for value in 0, 1:
         assert held(x, Schema(holdout=0.2))[value::2].mean() == pytest.approx(0.2, abs=0.025)
 
