@@ -1,8 +1,8 @@
-# The workstation install, for machines that TensorFlow Federated does not run on, such as Macs and Windows.
+# The workstation install as an image, for x86-64 and 64-bit Arm.
 #
-#   docker build --platform linux/amd64 -t pocketfed .
-#   docker run --rm -it --platform linux/amd64 -v "$PWD:/project" pocketfed simulate experiment.toml --out run
-FROM python:3.11-slim-bookworm
+#   docker build -t pocketfed .
+#   docker run --rm -it -v "$PWD:/project" pocketfed simulate experiment.toml --out run
+FROM python:3.13-slim-bookworm
 
 # make and Mosquitto are for the tests: docker run --rm --entrypoint make -w /opt/pocketfed pocketfed test
 RUN apt-get update \
@@ -14,8 +14,7 @@ RUN apt-get update \
 USER pocketfed
 WORKDIR /opt/pocketfed
 COPY --chown=pocketfed . .
-RUN PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 make .venv/installed \
-    && .venv/bin/pip show --quiet tensorflow-federated
+RUN PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 python scripts/install.py
 
 WORKDIR /project
 ENTRYPOINT ["/opt/pocketfed/.venv/bin/pocketfed"]

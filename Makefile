@@ -1,7 +1,6 @@
 BIN := .venv/bin
-PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-RUNS_TFF := $(BIN)/python -c 'import platform, sys; sys.exit((sys.platform, platform.machine(), sys.version_info[:2]) != ("linux", "x86_64", (3, 11)))'
+PYTHON ?= $(shell for each in python3.11 python3.12 python3.13 python3; do $$each -c '' 2>/dev/null && break; done; echo $$each)
+INSTALLER := setup.cfg scripts/install.py scripts/tff.txt
 
 LAYERS := core runtime inputs federated broker edge_client models tff_pipeline
 
@@ -25,7 +24,7 @@ demo-plan: .venv/installed
 	$(BIN)/pocketfed export app/quickstart --out app/quickstart/plan
 
 # Type checkers and editors cannot follow setup.cfg's package_dir, so they get the packages nested, as links.
-links: | $(BIN)/uv
+links: | .venv/installed-dev
 	@rm -rf .venv/links && mkdir -p .venv/links/pocketfed
 	@ln -s "$(CURDIR)"/app/* $(LAYERS:%="$(CURDIR)/%") .venv/links/pocketfed
 	@echo "$(CURDIR)/.venv/links" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/pocketfed-links.pth"
@@ -33,21 +32,10 @@ links: | $(BIN)/uv
 test-programs:
 	@scripts/install-test-programs.sh
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check uv
-
-.venv/installed: setup.cfg | $(BIN)/uv
-	@if $(RUNS_TFF); then \
-		echo "Installing pocketfed and TensorFlow Federated into .venv (2.3 GB)"; \
-		$(INSTALL) -e '.[workstation]' && $(INSTALL) --no-deps tensorflow-federated==0.87.0; \
-	else \
-		echo "TensorFlow Federated needs Linux x86-64 and Python 3.11; installing pocketfed without it"; \
-		$(INSTALL) -e '.[server]'; \
-	fi
+.venv/installed: $(INSTALLER)
+	@$(PYTHON) scripts/install.py --or-server
 	@touch $@
 
-.venv/installed-dev: .venv/installed
-	@$(RUNS_TFF) || { echo "The tests need TensorFlow Federated; the Dockerfile has it on any machine"; exit 1; }
-	$(INSTALL) -e '.[workstation,dev]'
-	@touch $@
+.venv/installed-dev: $(INSTALLER)
+	@$(PYTHON) scripts/install.py --dev
+	@touch .venv/installed $@

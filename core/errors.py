@@ -56,6 +56,6 @@ def explained(context: object, *faults: type[Exception]) -> Iterator[None]:
         raise PocketfedError(f"{context}: {fault}") from fault
 
 
-def missing_install(what: str, extra: str, *, then: str = "") -> PocketfedError:
-    line = f'pip install ".[{extra}]"{then}'
+def missing_install(what: str, extra: str) -> PocketfedError:
+    line = "python scripts/install.py" if extra == "workstation" else f'pip install ".[{extra}]"'
     return PocketfedError(f"{what} needs the {extra} install; in pocketfed's checkout, run: {line}")

@@ -54,7 +54,7 @@ def test_it_needs_no_tensorflow_and_ignores_the_users_own_modules(tmp_path):
     assert len(re.findall(r"^ +\d+ +[\d.]+% +[\d.]+MB +[\d.]+MB$", done.stdout, re.M)) == 12
     assert done.returncode == 1
     assert re.search(
-        r'pocketfed: this needs the workstation install; .*pip install "\.\[workstation\]".*\n$', done.stderr
+        r"pocketfed: this needs the workstation install; .*run: python scripts/install\.py\n$", done.stderr
     )
 
 
