@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from pocketfed.operations.status import status as status
     from pocketfed.operations.sweep import sweep as sweep
     from pocketfed.sweeps.scheduler import SweepObserver as SweepObserver
+    from pocketfed.tff_pipeline.tff_import import tff as tff
 
 _OPERATIONS = (
     "demo device export init learning_process package paper predict rehearse report serve simulate split "
@@ -57,6 +58,9 @@ if not TYPE_CHECKING:  # Hidden, so that type checkers still catch a mistyped na
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
+        if name == "tff":  # Not in __all__, since `import *` has to work without TensorFlow.
+            importlib.import_module(f"{__name__}.extras").require("workstation")
+            return importlib.import_module(f"{__name__}.tff_pipeline.tff_import").tff
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

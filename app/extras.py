@@ -3,9 +3,10 @@
 import importlib.util
 import logging
 import os
+import sys
 from typing import Literal
 
-from pocketfed.core.errors import missing_install
+from pocketfed.core.errors import PocketfedError, missing_install
 
 Extra = Literal["server", "workstation", "cluster"]
 
@@ -14,7 +15,6 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
     "workstation": ("tensorflow", "tensorflow_federated"),
     "cluster": ("distributed",),
 }
-_THEN_TFF = " && pip install --no-deps tensorflow-federated==0.87.0  # Linux x86-64, Python 3.11"
 
 
 def has(extra: Extra) -> bool:
@@ -22,15 +22,28 @@ def has(extra: Extra) -> bool:
 
 
 def require(extra: Extra) -> None:
+    """Raise a PocketfedError unless `extra` is installed. Call it before TensorFlow is imported."""
     if not has(extra):
-        then = _THEN_TFF if extra == "workstation" else ""
-        raise missing_install("this", extra, then=then)
+        raise missing_install("this", extra)
     if extra == "workstation":
+        _choose_keras_backend()
         _quieten_tensorflow()
 
 
+def _choose_keras_backend() -> None:
+    """Run Keras 3 on TensorFlow, whatever the environment or keras.json prefers."""
+    if (keras := sys.modules.get("keras")) is None:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        os.environ.pop("TF_USE_LEGACY_KERAS", None)
+    elif (backend := keras.backend.backend()) != "tensorflow":
+        raise PocketfedError(
+            f"Keras is already running on {backend}, and pocketfed needs it on TensorFlow; "
+            "set KERAS_BACKEND=tensorflow before importing Keras"
+        )
+
+
 def _quieten_tensorflow() -> None:
-    """Unless the user has chosen a level of their own."""
+    """Show only errors, unless the user has chosen a level of their own."""
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ or os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         for name in "tensorflow", "absl":

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_federated as tff
 
 from pocketfed.core.settings import ServerSettings, Settings
 from pocketfed.models.training.learner import Learner
+from pocketfed.tff_pipeline.tff_import import tff
 
 _ADAPTIVE_RATE = 0.01
 # The second moment's decay and the degree of adaptivity of Reddi et al., "Adaptive Federated Optimization".

@@ -5,13 +5,13 @@ outlives Python. Here TFF only compiles: a round becomes the TensorFlow graphs o
 those are called directly.
 """
 
-import atexit
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_federated as tff
+
+from pocketfed.tff_pipeline.tff_import import tff
 
 
 class _Graph:
@@ -159,12 +159,6 @@ class _Direct(tff.framework.SyncContext):
 
     def invoke(self, computation: tff.Computation, argument: Any) -> Any:
         return unflatten(iter(self._run(argument)), computation.type_signature.result)
-
-
-@functools.cache
-def retire_default_context_at_exit() -> None:
-    """TFF's default context fails noisily if it is still there when Python tears its modules down."""
-    atexit.register(tff.framework.set_default_context, _Direct(lambda _: []))
 
 
 def _fused(function: Callable[..., Any], *signature: list[tf.TensorSpec]) -> Callable[..., Any]:

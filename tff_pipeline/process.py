@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_federated as tff
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.aggregator import invite, quota_for
@@ -14,6 +13,7 @@ from pocketfed.runtime.local_update import epochs_of
 from pocketfed.tff_pipeline.fedavg import ServerState
 from pocketfed.tff_pipeline.in_process import local_function, local_round
 from pocketfed.tff_pipeline.setup import Setup
+from pocketfed.tff_pipeline.tff_import import tff
 
 
 class FedAvgProcess(tff.learning.templates.LearningProcess):

@@ -9,7 +9,6 @@ from pocketfed.core.settings import Settings
 from pocketfed.inputs.federation import Federation
 from pocketfed.models.training.learner import Learner, build_learner
 from pocketfed.tff_pipeline.fedavg import FedAvg
-from pocketfed.tff_pipeline.in_process import retire_default_context_at_exit
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,6 @@ class Setup:
 
 
 def set_up(experiment: Experiment, federation: Federation) -> Setup:
-    retire_default_context_at_exit()
     settings = experiment.settings
     if settings.fleet.min_devices is None:
         fleet = dataclasses.replace(settings.fleet, min_devices=len(federation.sizes))

@@ -53,7 +53,7 @@ def test_it_is_gradient_descent(project, tables):
 
 
 def test_tffs_clients_are_pooled_too(project):
-    import tensorflow_federated as tff
+    from pocketfed import tff
 
     (project / "experiment.toml").write_text(EXPERIMENT)
     clients = tff.simulation.datasets.TestClientData({"a": (X[:20], Y[:20]), "b": (X[20:], Y[20:])})

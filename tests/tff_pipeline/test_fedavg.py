@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_federated as tff
 
 import pocketfed
+from pocketfed import tff
 from pocketfed.broker.coordinator.backend import RunningMean
 from pocketfed.inputs.federation import load_federation
 from pocketfed.models.training.architectures import two_nn

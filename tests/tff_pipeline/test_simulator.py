@@ -3,9 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_federated as tff
 
 import pocketfed
+from pocketfed import tff
 from pocketfed.federated.aggregators import secure
 from pocketfed.federated.privacy import Mechanism
 from pocketfed.inputs.federation import load_federation
