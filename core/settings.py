@@ -28,9 +28,10 @@ class ModelSettings:
 
     @property
     def source(self) -> tuple[str, str]:
-        """The path and the function that `file` names."""
+        """The path and the function that `file` names. A Windows drive's colon is part of the path."""
         path, colon, function = (self.file or "").rpartition(":")
-        return (path, function) if colon else (function, "build")
+        has_function = colon and not {"/", "\\"} & set(function)
+        return (path, function) if has_function else (self.file or "", "build")
 
 
 @dataclass(frozen=True, kw_only=True)

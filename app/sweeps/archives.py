@@ -38,9 +38,8 @@ def sources_of(experiment: Experiment) -> Sources:
 def relocated(experiment: Experiment) -> Settings:
     """Its settings, with paths into the unpacked `pack_inputs`. Names are kept, since a run records them."""
     paths = {key: f"{key}/{path.name}" for key, path in sources_of(experiment)}
-    _, colon, function = (experiment.settings.model.file or "").rpartition(":")
-    if colon:
-        paths["model.file"] += colon + function
+    if file := (model := experiment.settings.model).file:
+        paths["model.file"] += file.removeprefix(model.source[0])
     return experiment.changed(paths).settings
 
 

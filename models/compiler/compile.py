@@ -22,7 +22,7 @@ from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, st
 from pocketfed.models.compiler.translation import Translator
 from pocketfed.models.training.archive import scoring_graph, with_weights
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
-from pocketfed.models.training.stateless import all_layers, refusal
+from pocketfed.models.training.stateless import layer_of_op, refusal
 from pocketfed.runtime.model_spec import ModelSpec
 
 _MB = 2**20
@@ -49,10 +49,8 @@ def compile_model(learner: Learner) -> bytes:
         blocks, rows = _evaluation_size(_evaluation_graph(scoring, spec, 1, _PROBE_ROWS))
         both = _evaluation_graph(scoring, spec, blocks, rows)
     except UnsupportedError as error:
-        layers = {layer.name: layer for layer in all_layers(learner.keras_model)}
-        for scope in reversed(error.path.split("/")):
-            if scope in layers:
-                raise refusal(layers[scope], str(error)) from error
+        if (layer := layer_of_op(learner.keras_model, error.path)) is not learner.keras_model:
+            raise refusal(layer, str(error)) from error
         raise PocketfedError(f"the model {error}") from error
     evaluate = Graph(both.inputs, {name: both.outputs[name] for name in ("loss", "correct")})
     unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}

@@ -82,7 +82,7 @@ class Translator:
             case "Const":
                 return attributes["value"]
             case "Placeholder":  # Any variable but a weight.
-                raise UnsupportedError("keeps a random generator or other state; augment outside the model")
+                raise UnsupportedError("keeps state, or draws random numbers outside training; remove that")
             case "PartitionedCall" | "StatefulPartitionedCall":
                 return self._call(attributes["f"], inputs)
             case "While" | "StatelessWhile":

@@ -1,15 +1,16 @@
-"""A .keras file that can be given new weights, and compiled for inference, without the model's code.
+"""A plan's keras.zip: a .keras file that can be given new weights, and compiled, without the model's code.
 
 Keras loads it as it would any other. Two extra members hold the traced scoring graph and the place of each
 weight in the HDF5 store, so that nothing of the user's has to be imported or run again.
 """
 
+import contextlib
 import io
 import json
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,13 +22,24 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from pocketfed.core.arrays import Array
-from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.errors import PocketfedError, explained, reporting_shortages
 from pocketfed.core.files import from_json, to_json
+from pocketfed.models.training.faults import one_line
+from pocketfed.models.training.keras_file import (
+    CONFIG,
+    METADATA,
+    WEIGHTS,
+    for_keras_3,
+    stable_config,
+    unzipped,
+    zipped,
+)
 from pocketfed.models.training.pure_graph import PureGraph
+from pocketfed.models.training.stateless import all_layers, overriding
 
-_STORE, _METADATA = "model.weights.h5", "metadata.json"
 _GRAPH, _INDEX = "pocketfed/scoring.pb", "pocketfed/index.json"
 _DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, TypeError, DecodeError)
+_FIRST_MARK = 2**23  # Far from any real weight, and float32 still counts in ones there.
 
 
 @dataclass(frozen=True)
@@ -44,49 +56,55 @@ class _Index:
 
 def archive_model(model: keras.Model, scoring: PureGraph) -> bytes:
     members = _saved(model)
-    metadata = json.loads(members[_METADATA])
-    del metadata["date_saved"]  # The same model gives the same bytes.
-    members[_METADATA] = json.dumps(metadata).encode()
+    # The same model gives the same bytes.
+    members[METADATA] = json.dumps({"keras_version": keras.__version__}).encode()
+    members[CONFIG] = stable_config(members)
     members[_GRAPH] = scoring.graph_def.SerializeToString(deterministic=True)
     members[_INDEX] = to_json(_Index(1, _places(model)))
-    return _zipped(members)
+    return zipped(members)
 
 
 def scoring_graph(archive: bytes) -> PureGraph:
     with explained("the saved Keras model is damaged", *_DAMAGE):
-        return PureGraph(tf.compat.v1.GraphDef.FromString(_unzipped(archive)[_GRAPH]))
+        return PureGraph(tf.compat.v1.GraphDef.FromString(unzipped(archive)[_GRAPH]))
 
 
 def with_weights(archive: bytes, weights: Mapping[int, Array]) -> bytes:
-    """A plain .keras file, in which the tensors at those indices of `get_weights()` are replaced."""
+    """A plain .keras file for Keras 3, with `weights` at those indices of `get_weights()`."""
     with explained("the saved Keras model is damaged", *_DAMAGE):
-        members = _unzipped(archive)
+        members = unzipped(archive)
         del members[_GRAPH]
         index = from_json(_Index, members.pop(_INDEX), newest_format=1)
-        store = io.BytesIO(members[_STORE])
+        store = io.BytesIO(members[WEIGHTS])
         with h5py.File(store, "r+") as file:
             for place in index.places:
                 if place.weight in weights:
                     file[place.dataset][...] = weights[place.weight]
-    return _zipped(members | {_STORE: store.getvalue()})
+        return for_keras_3(members | {WEIGHTS: store.getvalue()})
 
 
 def _places(model: keras.Model) -> tuple[_Place, ...]:
-    """Keras does not say where it stores a weight, so save each filled with its own number, and look."""
+    """Find where Keras stores each float32 weight, by saving the model with each filled with its own mark."""
     weights: Sequence[Array] = model.get_weights()
+    marks = {_FIRST_MARK + index: index for index, each in enumerate(weights) if each.dtype == np.float32}
     try:
-        model.set_weights([np.full_like(weight, -1 - index) for index, weight in enumerate(weights)])
-        store = _saved(model)[_STORE]
+        for mark, index in marks.items():
+            model.weights[index].assign(np.full_like(weights[index], mark))
+        store = _saved(model)[WEIGHTS]
     finally:
         model.set_weights(weights)
     places = []
 
     def visit(name: str, item: object) -> None:
-        if isinstance(item, h5py.Dataset) and item.size and (mark := np.ravel(item)[0]) < 0:
-            places.append(_Place(name, int(-1 - mark)))
+        if isinstance(item, h5py.Dataset) and item.size and (mark := np.ravel(item)[0]) in marks:
+            places.append(_Place(name, marks[mark]))
 
     with h5py.File(io.BytesIO(store)) as file:
         file.visititems(visit)
+    stored = {place.weight for place in places}
+    for index, variable in enumerate(model.weights):
+        if variable.trainable and weights[index].size and index not in stored:
+            raise PocketfedError(f"Keras does not save {variable.path} as it is, so it could not be packaged")
     return tuple(places)
 
 
@@ -94,21 +112,23 @@ def _saved(model: keras.Model) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "model.keras")
         try:
-            model.save(path, save_format="keras_v3")  # Off the main thread, the suffix is not enough.
-        except (NotImplementedError, TypeError) as error:
-            reason = f"{' '.join(str(error).split()):.120}"
-            raise PocketfedError(f"Keras cannot save the model; give it a get_config(): {reason}") from error
-        return _unzipped(path.read_bytes())
+            with reporting_shortages(path), _default_configs(model):
+                model.save(path)
+        except PocketfedError:
+            raise
+        except Exception as error:  # Saving runs the user's get_config().
+            reason = f"{type(error).__name__}: {one_line(error, 120)}"
+            raise PocketfedError(f"Keras cannot save the model; check its get_config(): {reason}") from error
+        return unzipped(path.read_bytes())
 
 
-def _unzipped(archive: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(archive)) as file:
-        return {name: file.read(name) for name in file.namelist()}
-
-
-def _zipped(members: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as file:
-        for name, content in members.items():
-            file.writestr(zipfile.ZipInfo(name), content)
-    return buffer.getvalue()
+@contextlib.contextmanager
+def _default_configs(model: keras.Model) -> Iterator[None]:
+    """Let a layer without a `get_config` be saved by name. `load_weights` can still read such a file."""
+    with contextlib.ExitStack() as stack:
+        for layer in reversed(all_layers(model)):
+            try:
+                layer.get_config()
+            except NotImplementedError:
+                stack.enter_context(overriding(layer, "get_config", {"name": layer.name}.copy))
+        yield

@@ -1,4 +1,4 @@
-"""Working out a model's spec and objective from the model itself and a sample of its data."""
+"""Infers a model's spec and objective from a sample of its data, and refuses what devices cannot train."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,18 @@ import tensorflow as tf
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import BatchSize, Task
-from pocketfed.models.training.stateless import all_layers, learning_batch_norms, reading_from, refusal
-from pocketfed.models.training.step import call_model
+from pocketfed.models.training.stateless import (
+    all_layers,
+    call_stateless,
+    declared_inputs,
+    refusal,
+    trainable_batch_norms,
+)
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
 from pocketfed.runtime.model_spec import ModelSpec, Role, TensorSpec
 
 _PROBE_ROWS = 3
+_MASKING_OPS = ("Shape", "Equal", "NotEqual", "Greater", "OnesLike", "ZerosLike")
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ def inspect_model(
     for layer in all_layers(model):
         _check_settings(layer)
     outputs = _first_call(model, x)
-    for layer in all_layers(model):
+    for layer in reversed(all_layers(model)):  # Innermost first, since a layer lists its sublayers' weights.
         _check_weights(layer)
     ends = _trace_ends(model, input_shape)
     reads_tokens = ends.vocabulary is not None
@@ -63,17 +69,17 @@ def inspect_model(
 
 
 def _declared_dtype(model: keras.Model) -> tf.DType:
-    return model.inputs[0].dtype if model.inputs else tf.float32
+    inputs = declared_inputs(model)
+    return tf.as_dtype(inputs[0].dtype) if inputs else tf.float32
 
 
 def _input_shape(model: keras.Model, stored: tuple[int, ...]) -> tuple[int, ...]:
-    if not model.inputs:
+    """The shape in which the model takes an example whose shape in the data is `stored`."""
+    if not (inputs := declared_inputs(model)):
         return stored or (1,)
-    if len(model.inputs) > 1:
-        raise PocketfedError(
-            f"the model has {len(model.inputs)} inputs: take one, and slice it inside the model"
-        )
-    declared = tuple(model.inputs[0].shape[1:])
+    if len(inputs) > 1:
+        raise PocketfedError(f"the model has {len(inputs)} inputs: take one, and slice it inside the model")
+    declared = tuple(inputs[0].shape[1:])
     for candidate in (stored, (*stored, 1)):
         if len(declared) == len(candidate) and all(
             a in (None, b) for a, b in zip(declared, candidate, strict=True)
@@ -103,33 +109,33 @@ def _first_call(model: keras.Model, x: Array) -> Array:
     return np.asarray(outputs)
 
 
-def _check_settings(layer: keras.layers.Layer) -> None:
+def _check_settings(layer: keras.Layer) -> None:
     if isinstance(layer, keras.layers.RNN) and layer.stateful:
         raise refusal(layer, "carries state from batch to batch; use stateful=False")
     if layer.activity_regularizer is not None:
         raise refusal(layer, "has an activity regulariser; use kernel_regularizer or Dropout instead")
     if layer.compute_dtype in ("float16", "bfloat16", "float64"):
         raise refusal(layer, f"computes in {layer.compute_dtype}; use float32")
-    if isinstance(layer, keras.layers.BatchNormalization) and (
-        layer.renorm or layer.virtual_batch_size or layer.adjustment
-    ):
-        raise refusal(layer, "uses renorm, virtual_batch_size or adjustment; use plain batch normalisation")
+    if isinstance(layer, keras.layers.BatchNormalization) and layer.renorm:
+        raise refusal(layer, "uses renorm; use plain batch normalisation")
 
 
-def _check_weights(layer: keras.layers.Layer) -> None:
-    for variable in layer._trainable_weights if layer.trainable else ():
+def _check_weights(layer: keras.Layer) -> None:
+    attributes = (value if isinstance(value, list) else [value] for value in vars(layer).values())
+    if any(isinstance(each, tf.Variable) for values in attributes for each in values):
+        raise refusal(layer, "holds a tf.Variable, which Keras 3 does not train; use self.add_weight")
+    for variable in layer.trainable_weights:
         if variable.constraint is not None:
             raise refusal(layer, "has a weight constraint, which averaging would not keep; use a regulariser")
-        if variable.dtype != tf.float32:
-            raise refusal(layer, f"has {variable.dtype.name} weights; use float32")
+        if variable.dtype != "float32":
+            raise refusal(layer, f"has {variable.dtype} weights; use float32")
 
 
 def _trace_ends(model: keras.Model, input_shape: tuple[int, ...]) -> _Ends:
     found = []
 
     def probe(x: tf.Tensor) -> None:
-        with reading_from(model, {}):
-            outputs = call_model(model, x, training=False)
+        outputs = call_stateless(model, {}, x, training=False).outputs
         tables = _tables_indexed_by(x)
         found.append(_Ends(min(tables) if tables else None, final_op(outputs).type))
 
@@ -145,23 +151,31 @@ def _tables_indexed_by(tensor: tf.Tensor) -> list[int] | None:
     for op in tensor.consumers():
         if op.type == "GatherV2" and op.inputs[1] is tensor:
             lengths.append(op.inputs[0].shape[0])
-        elif op.type in (*RESHAPING_OPS, "Cast"):
+        elif op.type in (*RESHAPING_OPS, "Cast") or _wraps_negatives(op, tensor):
             if (further := _tables_indexed_by(op.outputs[0])) is None:
                 return None
             lengths += further
-        elif op.type not in ("Shape", "Equal", "NotEqual", "Greater", "OnesLike", "ZerosLike"):
+        elif op.type not in _MASKING_OPS and not _feeds_wrapping(op, tensor):
             return None
     return lengths
 
 
+def _wraps_negatives(op: tf.Operation, indices: tf.Tensor) -> bool:
+    """Whether `op` is the `where(indices < 0, indices + length, indices)` that Keras puts before a lookup."""
+    return op.type == "SelectV2" and op.inputs[0].op.type == "Less" and op.inputs[2] is indices
+
+
+def _feeds_wrapping(op: tf.Operation, indices: tf.Tensor) -> bool:
+    return all(_wraps_negatives(user, indices) for output in op.outputs for user in output.consumers())
+
+
 def _tensor_specs(model: keras.Model) -> tuple[TensorSpec, ...]:
     roles: dict[int, Role] = {id(variable): "trainable" for variable in model.trainable_weights}
-    for layer in learning_batch_norms(model):
-        if layer.built:
-            roles[id(layer.moving_mean)] = roles[id(layer.moving_variance)] = "statistic"
+    for layer in trainable_batch_norms(model):
+        roles[id(layer.moving_mean)] = roles[id(layer.moving_variance)] = "statistic"
     tensors: dict[str, TensorSpec] = {}
     for index, variable in enumerate(model.weights):
-        name = variable.name.removesuffix(":0")
+        name = variable.path.removeprefix(f"{model.name}/")
         name = f"{name}_{index}" if name in tensors else name
         tensors[name] = TensorSpec(name, tuple(variable.shape), roles.get(id(variable), "frozen"))
     return tuple(tensors.values())

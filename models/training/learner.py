@@ -11,10 +11,11 @@ import tensorflow as tf
 from pocketfed.core.arrays import Array, Examples, Vector
 from pocketfed.core.settings import ModelSettings, Task, TrainingSettings
 from pocketfed.models.training.archive import archive_model
+from pocketfed.models.training.faults import reporting_faults
 from pocketfed.models.training.inspection import inspect_model
-from pocketfed.models.training.loading import build_model, reporting_faults, seeded
+from pocketfed.models.training.loading import build_model, seeded
 from pocketfed.models.training.project import Project
-from pocketfed.models.training.stateless import learning_batch_norms, refusal
+from pocketfed.models.training.stateless import refusal, trainable_batch_norms
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
@@ -39,7 +40,7 @@ class Learner:
         self.initial_weights: list[Array] = [np.asarray(weight) for weight in keras_model.get_weights()]
         self.step = trace_step(keras_model, self.spec, self.objective)
         self.scoring = trace_scoring(keras_model, self.spec, self.objective)
-        self.batch_norms = [layer for layer in learning_batch_norms(keras_model) if layer.built]
+        self.batch_norms = trainable_batch_norms(keras_model)
         if self.batch_norms and training.batch_size == "full":
             reason = SPLIT_BATCH_NORM.format('batch_size = "full" is taken in parts', "a fixed batch size")
             raise refusal(self.batch_norms[0], reason)

@@ -91,6 +91,8 @@ class Project:
 
         A file that reads nothing else gives its own digest. Otherwise the second half of that comes first.
         """
+        if self.file.suffix.lower() == ".keras":
+            return _file_digest(self.file)
         own = _digest(_syntax(self.file.read_bytes()))
         parts = [_file_digest(file) for file in self._files if file.is_file()]
         parts += [f"{name}={os.environ[name]}" for name in self._variables if name in os.environ]

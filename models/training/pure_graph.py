@@ -40,9 +40,6 @@ class PureGraph:
             node.attr.pop("_class", None)  # A wish to run beside another node, which may not be kept.
             if node.name in captured:
                 _make_constant(node, captured[node.name])
-        for definition in graph_def.library.function:
-            # Keras offers cuDNN twins of its recurrent layers, which importing the graph would rename apart.
-            definition.attr.pop("api_implements", None)
         kept = _ancestors(graph_def, [*outputs, *(spec.name for spec in specs)])
         nodes = [node for node in graph_def.node if node.name in kept]
         pruned = tf.compat.v1.GraphDef(node=nodes, library=graph_def.library, versions=graph_def.versions)

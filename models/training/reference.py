@@ -1,4 +1,4 @@
-"""A step by `tf.GradientTape` on the Keras model's own variables: what compiled graphs are held to."""
+"""The reference for checking compiled graphs: a step by `tf.GradientTape` on the model's own variables."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,8 @@ import tensorflow as tf
 from pocketfed.core.arrays import Examples, Vector
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
-from pocketfed.models.training.step import TRACING, call_model
+from pocketfed.models.training.stateless import call_model
+from pocketfed.models.training.step import TRACING
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +23,13 @@ class KerasStep:
 
 
 class Reference:
-    """`seed` is that of the epoch whose first batch this is. The model's variables end as they began."""
+    """Differentiates the first batch of the epoch with `seed`, and leaves the weights as they were."""
 
     def __init__(self, learner: Learner, seed: int) -> None:
         self._model, self._spec = model, spec = learner.keras_model, learner.spec
         objective = learner.objective
         trainable = [
-            model.weights[index] for index in spec.layout() if spec.tensors[index].role == "trainable"
+            model.weights[index].value for index in spec.layout() if spec.tensors[index].role == "trainable"
         ]
 
         def differentiate(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:

@@ -1,97 +1,135 @@
-"""Calling a Keras model as a pure function of tensors, without touching its variables."""
+"""Calls a Keras model as a pure function of its weights and inputs, without touching its variables."""
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from pocketfed.core.errors import PocketfedError
 
+# Keras's own name scopes cannot tell layers apart: the ops of "dense" may well lie in "dense_1".
+_LAYER_SCOPE = "layer.number."
 
-def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
+
+class ModelOutput(NamedTuple):
+    outputs: tf.Tensor
+    penalty: tf.Tensor  # The sum of the regularisers.
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """The model itself and every layer inside it, at any depth."""
     return list(model._flatten_layers())
 
 
-def refusal(layer: keras.layers.Layer, reason: str) -> PocketfedError:
+def declared_inputs(model: keras.Model) -> list[keras.KerasTensor]:
+    """The model's `keras.Input`s. A subclassed model has none."""
+    return list(getattr(model, "inputs", None) or ())
+
+
+def refusal(layer: keras.Layer, reason: str) -> PocketfedError:
     return PocketfedError(f"layer {layer.name!r} ({type(layer).__name__}) {reason}")
 
 
-def learning_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormalization]:
-    layers = all_layers(model)
-    return [
-        layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
-    ]
+def layer_of_op(model: keras.Model, op_name: str) -> keras.Layer:
+    """The innermost layer that made an op in a trace of `call_model`, or else the model itself."""
+    indices = re.findall(rf"{re.escape(_LAYER_SCOPE)}(\d+)", op_name)
+    return all_layers(model)[int(indices[-1])] if indices else model
+
+
+def trainable_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormalization]:
+    """The batch normalisation layers that use each batch's statistics in training."""
+    norms = (layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization))
+    return [layer for layer in norms if layer.trainable and layer.built]
+
+
+def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
+    """Call a model inside a trace. One that declares no input gets floats."""
+    with _inlining_functions(), _traceable_layers(model):
+        return model(x if declared_inputs(model) else tf.cast(x, tf.float32), training=training)
+
+
+def call_stateless(
+    model: keras.Model, weights: Mapping[int, tf.Tensor], x: tf.Tensor, *, training: bool
+) -> ModelOutput:
+    """Call a model with `weights` at those indices of `model.weights`, and constants for all the others."""
+    with tf.init_scope():
+        frozen = {index: each.numpy() for index, each in enumerate(model.weights) if index not in weights}
+    values = {**weights, **{index: tf.constant(value) for index, value in frozen.items()}}
+    state = [(variable, values[index]) for index, variable in enumerate(model.weights)]
+    # This is the scope behind `stateless_call`. That method skips `__call__`, and so would not pass
+    # `training` on to the layers of a model whose own `call` does not take it.
+    with keras.StatelessScope(state, collect_losses=True) as scope:
+        outputs = call_model(model, x, training=training)
+        penalty = _penalty(model, x)
+    for variable, value in reversed(state):
+        if scope.get_current_value(variable) is not value:
+            reason = "assigns to its own weights as it runs; of such layers only BatchNormalization trains"
+            raise refusal(_owner(model, variable), reason)
+    return ModelOutput(outputs, penalty)
 
 
 @contextlib.contextmanager
-def reading_from(model: keras.Model, tensors: Mapping[int, tf.Tensor]) -> Iterator[None]:
-    """Let `tensors` stand in for the weights at those indices, and constants for all the other weights."""
-    owners = {id(variable): layer for layer in all_layers(model) for variable in layer.weights}
-    with contextlib.ExitStack() as stack:
-        for index, variable in enumerate(model.weights):
-            with tf.init_scope():
-                current = None if index in tensors else variable.numpy()
-            value = tensors[index] if index in tensors else tf.constant(current)
-            refuse = functools.partial(_refuse_assignment, owners[id(variable)])
-            methods = {
-                "_read_variable_op": lambda no_copy=False, value=value: value,
-                "sparse_read": functools.partial(tf.gather, value),
-                "gather_nd": functools.partial(tf.gather_nd, value),
-                **dict.fromkeys(("assign", "assign_add", "assign_sub"), refuse),
-            }
-            stack.enter_context(_overriding(variable, methods))
-        yield
-
-
-@contextlib.contextmanager
-def masked_batch_norm(model: keras.Model, mask: tf.Tensor) -> Iterator[dict[int, tf.Tensor]]:
-    """Keep spare rows out of batch statistics. Yields how each moving statistic changes, by its `id`."""
+def masked_batch_norm(model: keras.Model, row_mask: tf.Tensor) -> Iterator[dict[int, tf.Tensor]]:
+    """Keep padding rows out of batch statistics. Yields the change of each moving statistic, by its `id`."""
     changes: dict[int, tf.Tensor] = {}
     with contextlib.ExitStack() as stack:
-        for layer in learning_batch_norms(model):
-            stack.enter_context(_overriding(layer, {"call": _masked_call(layer, mask, changes)}))
+        for layer in trainable_batch_norms(model):
+            stack.enter_context(overriding(layer, "call", _masked_call(layer, row_mask, changes)))
         yield changes
+
+
+@contextlib.contextmanager
+def overriding(layer: keras.Layer, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """Replace a method of one layer for a while."""
+    attributes = vars(layer)  # Set directly, because Keras tracks whatever is assigned to a layer.
+    previous, attributes[name] = attributes.get(name), method
+    try:
+        yield
+    finally:
+        del attributes[name]
+        if previous is not None:
+            attributes[name] = previous
 
 
 def _masked_call(
     layer: keras.layers.BatchNormalization, row_mask: tf.Tensor, changes: dict[int, tf.Tensor]
-) -> Any:
+) -> Callable[..., tf.Tensor]:
     keras_call = layer.call
 
-    def call(inputs: tf.Tensor, training: Any = None, mask: tf.Tensor | None = None) -> tf.Tensor:
+    def call(inputs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None) -> tf.Tensor:
         if not training:
             return keras_call(inputs, training=False)
         rank = inputs.shape.rank
-        axes = [axis for axis in range(rank) if axis not in layer.axis]
-        # TimeDistributed folds time into the batch axis, so one example may have several rows here.
+        axes = [axis for axis in range(rank) if axis != layer.axis % rank]
+        # A model may fold time into the batch axis, so one example may have several rows here.
         copies = tf.shape(inputs)[0] // tf.shape(row_mask)[0]
-        # An idle step is normalised by its spare rows, or a deep model's activations would overflow.
-        is_busy = tf.reduce_max(row_mask)
-        weight = tf.reshape(tf.tile(row_mask[:, None] + (1 - is_busy), [1, copies]), [-1] + [1] * (rank - 1))
-        if mask is not None and not layer.fused:
-            weight *= tf.cast(mask, tf.float32)[(..., *[None] * (rank - mask.shape.rank))]
+        # A step of nothing but padding is normalised by that, or a deep model's activations would overflow.
+        has_rows = tf.reduce_max(row_mask)
+        weight = tf.reshape(tf.tile(row_mask[:, None] + (1 - has_rows), [1, copies]), [-1] + [1] * (rank - 1))
+        if mask is not None:
+            weight *= tf.cast(mask, tf.float32)[..., None]
         spanned = tf.gather(tf.shape(inputs) // tf.shape(weight), axes)
         count = tf.reduce_sum(weight) * tf.cast(tf.reduce_prod(spanned), tf.float32)
         share = weight / tf.maximum(count, 1)
-        alike = [axis for axis in axes[1:] if weight.shape[axis] == 1]
+        unweighted = [axis for axis in axes[1:] if weight.shape[axis] == 1]
 
         def average(values: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_sum(tf.reduce_sum(values, alike, keepdims=True) * share, axes, keepdims=True)
+            sums = tf.reduce_sum(values, unweighted, keepdims=True)
+            return tf.reduce_sum(sums * share, axes, keepdims=True)
 
         # The variance does not change with the mean, and leaving that out spares passes over the activations.
         mean = average(inputs)
         centred = inputs - tf.stop_gradient(mean)
         variance = average(centred * centred)
 
-        # Keras's fused kernel, and only that one, keeps the unbiased estimate.
-        kept_variance = variance * count / tf.maximum(count - 1, 1) if layer.fused else variance
-        for variable, observed in ((layer.moving_mean, mean), (layer.moving_variance, kept_variance)):
+        for variable, observed in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
             earlier = changes.get(id(variable), 0.0)  # A shared layer moves them once for each call.
-            gap = tf.reshape(observed, variable.shape) - (variable + earlier)
-            changes[id(variable)] = earlier + gap * (1 - layer.momentum) * tf.minimum(count, is_busy)
+            gap = tf.reshape(observed, variable.shape) - (variable.value + earlier)
+            changes[id(variable)] = earlier + gap * (1 - layer.momentum) * has_rows
 
         scale = tf.math.rsqrt(variance + layer.epsilon)
         if layer.scale:
@@ -104,18 +142,56 @@ def _masked_call(
     return call
 
 
+def _penalty(model: keras.Model, x: tf.Tensor) -> tf.Tensor:
+    """Sum the regularisers, and refuse one that depends on `x`: it could not leave out padding rows."""
+    penalty = tf.add_n([tf.zeros(()), *(tf.reduce_sum(loss) for loss in model.losses)])
+    if _depends_on(penalty, x):
+        culprits = [each for each in all_layers(model) if any(_depends_on(loss, x) for loss in each.losses)]
+        reason = "adds a loss that depends on the examples; use a weight regulariser instead"
+        raise refusal(culprits[-1], reason)
+    return penalty
+
+
+def _depends_on(tensor: tf.Tensor, source: tf.Tensor) -> bool:
+    waiting, seen = [tf.convert_to_tensor(tensor).op], set()
+    while waiting:
+        if (op := waiting.pop()) not in seen:
+            seen.add(op)
+            waiting.extend(earlier.op for earlier in op.inputs)
+    return source.op in seen
+
+
+def _owner(model: keras.Model, variable: keras.Variable) -> keras.Layer:
+    """The innermost layer that holds `variable`."""
+    return [layer for layer in all_layers(model) if any(each is variable for each in layer.weights)][-1]
+
+
 @contextlib.contextmanager
-def _overriding(target: object, methods: Mapping[str, Any]) -> Iterator[None]:
-    # Straight into the instance's dictionary, because Keras tracks whatever is set as an attribute.
-    vars(target).update(methods)
+def _inlining_functions() -> Iterator[None]:
+    """Trace through a layer's own `tf.function`s, whose cached traces hold other weights and other noise."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
     try:
         yield
     finally:
-        for name in methods:
-            del vars(target)[name]
+        tf.config.run_functions_eagerly(before)
 
 
-def _refuse_assignment(layer: keras.layers.Layer, *_: Any, **__: Any) -> NoReturn:
-    raise refusal(
-        layer, "assigns to its own weights as it runs; of such layers only BatchNormalization trains"
-    )
+@contextlib.contextmanager
+def _traceable_layers(model: keras.Model) -> Iterator[None]:
+    """Give each layer a name scope, and AutoGraph if it asks for that by making `call` a `tf.function`."""
+    with contextlib.ExitStack() as stack:
+        for index, layer in enumerate(all_layers(model)):
+            function = getattr(type(layer).call, "python_function", None)
+            call = functools.partial(tf.autograph.to_graph(function), layer) if function else layer.call
+            stack.enter_context(overriding(layer, "call", _in_scope(f"{_LAYER_SCOPE}{index}", call)))
+        yield
+
+
+def _in_scope(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call)
+    def scoped(*args: Any, **kwargs: Any) -> Any:
+        with tf.name_scope(name):
+            return call(*args, **kwargs)
+
+    return scoped

@@ -82,7 +82,7 @@ def test_a_file_that_only_claims_to_be_huge_is_itself_at_fault(tmp_path):
         read_npz(tmp_path / "data.npz")
 
 
-@pytest.mark.parametrize("greedy", ["bytearray(2**60)", "keras.backend.ones([2**28, 2**28])"])
+@pytest.mark.parametrize("greedy", ["bytearray(2**60)", "keras.ops.ones([2**28, 2**28])"])
 def test_a_model_too_large_to_build(tmp_path, capsys, greedy):
     unequal_experiment(tmp_path, model=greedy)
     assert main(["export", str(tmp_path), "--out", str(tmp_path / "plan")]) == 1

@@ -32,7 +32,7 @@ def classifier(shape, *body, dtype="float32"):
 def examples_for(model, count=7):
     random = np.random.default_rng(SEED)
     shape = (count, *model.input_shape[1:])
-    if model.inputs[0].dtype.is_integer:
+    if "int" in model.inputs[0].dtype:
         x = random.integers(1, 9, shape, dtype=np.int32)
         x[::2, -2:] = 0
     else:

@@ -21,12 +21,22 @@ from tests.models.compiler.harness import (
     assert_same_update,
     assert_trains_like_keras,
     classifier,
+    cross_entropy,
     examples_for,
 )
 
 
 def learner_for(model, **settings):
     return Learner(model, TrainingSettings(**settings), examples_for(model))
+
+
+class Noisy(L.Layer):
+    def __init__(self, draw, seed=None, **options):
+        super().__init__(**options)
+        self.draw, self.seed = draw, seed or keras.random.SeedGenerator(1)
+
+    def call(self, x, training=False):
+        return x + self.draw(x.shape[1:], seed=self.seed) if training else x
 
 
 def with_dropout():
@@ -66,7 +76,7 @@ def test_the_check_accepts_a_model_so_deep_that_rounding_changes_its_gradient():
 def test_a_weight_without_axes():
     class Temperature(L.Layer):
         def build(self, shape):
-            self.heat = self.add_weight("heat", (), initializer="ones")
+            self.heat = self.add_weight((), initializer="ones")
 
         def call(self, x):
             return x / self.heat
@@ -134,7 +144,8 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
         ((4, 4, 4, 2), lambda: L.Conv3D(2, 2, name="odd"), r"\(Conv3D\) uses the op Conv3D.*use Conv2D"),
         ((4, 4, 2), lambda: L.UpSampling2D(interpolation="bilinear", name="odd"), 'interpolation="nearest"'),
         ((4, 4, 2), lambda: L.Conv2D(2, 2, groups=2, name="odd"), "groups=1"),
-        ((4, 4, 2), lambda: L.RandomFlip(name="odd"), "augment outside the model"),
+        ((4, 4, 2), lambda: L.RandomRotation(0.1, name="odd"), "uses the op ImageProjectiveTransform"),
+        ((4,), lambda: Noisy(keras.random.truncated_normal, name="odd"), "uses the op Stateless"),
         ((4,), lambda: L.Lambda(tf.math.lgamma, name="odd"), "uses the op Lgamma"),
         (
             (4,),
@@ -146,6 +157,21 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
 def test_what_cannot_be_compiled_is_refused_by_layer_name(shape, layer, message):
     with pytest.raises(PocketfedError, match=f"^layer 'odd' .*{message}"):
         compile_model(learner_for(classifier(shape, L.Dense(shape[-1]), layer())))
+
+
+def test_a_refusal_tells_apart_layers_whose_names_keras_numbers_alike():
+    model = classifier((4,), L.Dense(4), L.Lambda(tf.math.lgamma, name="odd"), L.Dense(4, name="odd_1"))
+    with pytest.raises(PocketfedError, match=r"^layer 'odd' \(Lambda"):
+        compile_model(learner_for(model))
+
+
+def test_noise_from_a_fixed_seed_is_kerass_own():
+    model = classifier((4,), Noisy(keras.random.normal, seed=5))
+    learner, examples = learner_for(model), examples_for(model)
+    runtime, start = Runtime(compile_model(learner), learner.spec), learner.spec.flatten(model.get_weights())
+    trained = runtime.train(start, examples, [Epoch(np.arange(7), SEED)], learning_rate=0.1)
+    expected = cross_entropy(examples.y, model(examples.x, training=True))
+    np.testing.assert_allclose(trained.loss, expected, rtol=1e-5)
 
 
 def test_batch_norm_is_refused_where_the_batch_would_be_split():

@@ -9,8 +9,9 @@ from keras import layers as L
 from pocketfed.core.arrays import Examples
 from tests.models.compiler.harness import assert_trains_like_keras, classifier, examples_for, shaken
 
-ACTIVATIONS = (
-    "relu relu6 elu selu gelu swish tanh sigmoid hard_sigmoid softplus softsign mish exponential softmax"
+ACTIVATIONS = sorted(
+    {name for name in dir(keras.activations) if name[0] != "_"}
+    - {"deserialize", "get", "serialize", "glu", "sparsemax", "threshold"}
 )
 
 
@@ -36,7 +37,7 @@ def inverted_residual(x):
 
 class Gate(L.Layer):
     def build(self, shape):
-        self.mix = self.add_weight("mix", (shape[-1], shape[-1]))
+        self.mix = self.add_weight((shape[-1], shape[-1]))
 
     def call(self, x):
         mixed = tf.einsum("btc,cd->btd", x, self.mix)
@@ -47,8 +48,9 @@ class Gate(L.Layer):
 
 class Smoother(L.Layer):
     def build(self, shape):
-        self.decay = self.add_weight("decay", shape[-1:])
+        self.decay = self.add_weight(shape[-1:])
 
+    @tf.function
     def call(self, x):
         state = x[:, 0]
         for step in tf.range(1, tf.shape(x)[1]):
@@ -66,11 +68,11 @@ MODELS = {
         (5,),
         L.Dense(4),
         side_by_side(
-            *map(L.Activation, ACTIVATIONS.split()),
+            *map(L.Activation, ACTIVATIONS),
             L.LeakyReLU(),
             L.PReLU(),
             L.ReLU(0.5, 0.1),
-            tf.nn.log_softmax,
+            keras.ops.glu,
         ),
     ),
     "conv2d": lambda: classifier(
@@ -170,6 +172,7 @@ MODELS = {
             L.LayerNormalization([1, 2], 1e-6),
             L.GroupNormalization(2),
             L.UnitNormalization(),
+            L.RMSNormalization(),
         ),
         L.Rescaling(0.2),
     ),
@@ -192,6 +195,16 @@ MODELS = {
         L.Dense(9),
         L.GaussianDropout(0.2),
     ),
+    "batch norm over masked steps and in a loop": lambda: classifier(
+        TEXT,
+        L.Embedding(9, 4, mask_zero=True),
+        L.BatchNormalization(momentum=0.9),
+        L.Dense(4, "tanh"),
+        L.TimeDistributed(L.BatchNormalization(momentum=0.8, epsilon=0.1)),
+        dtype="int32",
+    ),
+    "random flip": lambda: classifier(IMAGE, L.RandomFlip(), L.Dense(2)),
+    "recurrent dropout": lambda: classifier(SERIES, L.LSTM(4, dropout=0.3, recurrent_dropout=0.3)),
     "lstm": lambda: classifier(SERIES, L.LSTM(5, return_sequences=True), L.LSTM(4, go_backwards=True)),
     "gru": lambda: classifier(
         SERIES, L.GRU(5, return_sequences=True, dropout=0.2), L.GRU(4, reset_after=False)
@@ -215,7 +228,7 @@ MODELS = {
         IMAGE,
         L.Dense(2),
         L.CenterCrop(4, 5),
-        lambda x: tf.reduce_logsumexp(tf.cumsum(x, 1, exclusive=True), 2),
+        L.Lambda(lambda x: tf.reduce_logsumexp(tf.cumsum(x, 1, exclusive=True), 2)),
     ),
     "custom loop": lambda: classifier(SERIES, L.Dense(3), Smoother()),
 }
@@ -239,10 +252,10 @@ def test_subclassed_model_with_a_shared_layer():
     class Twice(keras.Model):
         def __init__(self):
             super().__init__()
-            self.shared, self.head = L.Dense(5, "tanh"), L.Dense(3)
+            self.shared, self.dropout, self.head = L.Dense(5, "tanh"), L.Dropout(0.5), L.Dense(3)
 
         def call(self, x):
-            return self.head(self.shared(self.shared(x)) + x)
+            return self.head(self.shared(self.dropout(self.shared(x))) + x)  # It never sees `training`.
 
     assert_trains_like_keras(Twice(), examples_for(classifier((5,))))
 

@@ -65,6 +65,24 @@ def test_a_subclassed_model_is_packaged_without_its_class(tmp_path):
     predict = load_interpreter((tmp_path / "model.tflite").read_bytes()).get_signature_runner()
     expected = tf.nn.softmax(2 * (examples.x[:1] @ weights[:12].reshape(4, 3) + weights[12:]))
     np.testing.assert_allclose(predict(x=examples.x[:1])["predictions"], expected, atol=1e-6)
+    rebuilt = Own(L.Dense(3))
+    rebuilt(examples.x)
+    rebuilt.load_weights(tmp_path / "model.keras")
+    np.testing.assert_array_equal(learner.spec.flatten(rebuilt.get_weights()), weights)
+
+
+def test_an_optimizers_state_is_not_taken_for_weights(tmp_path):
+    model = classifier((4,))
+    examples = examples_for(model)
+    model.compile(keras.optimizers.SGD(momentum=0.9), "mse")
+    model.optimizer.build(model.trainable_weights)
+    model.optimizer.momentums[0].assign(np.full((4, 3), -2))
+    learner = Learner(model, TrainingSettings(), examples)
+    weights = np.linspace(-1, 1, 15, dtype=np.float32)
+    package_model(learner.save_keras(), learner.spec, weights, tmp_path, quantize=False)
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(learner.spec.flatten(loaded.get_weights()), weights)
+    assert (loaded.optimizer.momentums[0].numpy() == -2).all()
 
 
 def test_a_damaged_archive_is_refused_before_anything_is_written(tmp_path):

@@ -11,7 +11,7 @@ from pocketfed.models.training.learner import build_learner
 
 X = np.random.default_rng(0).standard_normal((6, 4), dtype=np.float32)
 Y = np.arange(6, dtype=np.int32) % 3
-HEADER = "import keras\nfrom keras import layers as L\n"
+HEADER = "import keras, tensorflow as tf\nfrom keras import layers as L\n"
 
 
 def source(layers):
@@ -71,6 +71,16 @@ def test_the_task_can_be_named(build):
         ("def built(): ...\n", {}, "no function 'build'.*built"),
         ("def build(): ...\n", {}, "must return a Keras model, not NoneType"),
         ("", {"file": "other.py:build"}, r"no file .*other\.py"),
+        (
+            f"{HEADER}\ndef build():\n    return tf.sin(keras.Input((4,)))\n",
+            {},
+            r"line 5: ValueError: A KerasTensor cannot .* function; pocketfed runs Keras 3: use keras\.ops",
+        ),
+        (f"{HEADER}from keras.layers.experimental import preprocessing\n", {}, "line 3: .*Keras 3: import"),
+        (source("L.Lambda(lambda x: keras.backend.mean(x))"), {}, r"line 4: Attr.*'mean'.*use keras\.ops"),
+        (source("L.Dense(3, time_major=False)"), {}, "line 4: .*time_major.*Keras 3's name"),
+        (source("L.LSTM(3)"), {}, "line 4: ValueError: .*expected ndim=3"),
+        (source("L.Dense(3, name='d')").replace("keras.Input((4,))", "L.LSTM(3, name='r')"), {}, "layer 'r'"),
         (source("L.Dense(2)"), {}, "tells 2 classes apart, but the labels run from 0 to 2"),
         (source("L.Dense(3, 'sigmoid')"), {}, "not a sigmoid"),
         (source("L.Dense(3)"), {"y": np.eye(3)[Y]}, "one-hot"),
@@ -102,10 +112,15 @@ def test_faults_are_named_in_one_line(build, code, options, message):
     ("statement", "message"),
     [
         (
-            "self.add_loss(keras.backend.mean(x))",
+            "self.add_loss(keras.ops.mean(x))",
             r"^layer 'own' \(Own\) adds a loss that depends on the examples",
         ),
         ("self.calls.assign_add(1.0)", r"^layer 'own' \(Own\) assigns to its own weights"),
+        (
+            "with tf.init_scope(): self.w = tf.Variable(1.0)",
+            r"^layer 'own' .*tf.Variable.*add_weight",
+        ),
+        ("x = x if x[0, 0] > 0 else -x", r"model\.py, line 12: .*Keras 3: use keras\.ops\.cond"),
         ("training and x.numpy()", r"model\.py, line 12: AttributeError: .*numpy"),
     ],
 )
@@ -113,7 +128,7 @@ def test_faults_inside_a_custom_layer(build, statement, message):
     layer = f"""
         class Own(L.Layer):
             def build(self, shape):
-                self.calls = self.add_weight("calls", (), trainable=False)
+                self.calls = self.add_weight((), "zeros", trainable=False)
 
             def call(self, x, training=False):
                 assert x.shape[-1] == 3
