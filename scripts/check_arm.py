@@ -49,7 +49,6 @@ deadline = 900
 # A little of everything, so that each runtime has to run every kind of op that the compiler writes.
 MODEL = """
 import keras
-import tensorflow as tf
 from keras import layers as L
 
 def build():
@@ -57,7 +56,7 @@ def build():
     x = L.MaxPool2D(3, 2, "same")(L.Conv2D(24, 3, 1, "same", activation="relu")(image))
     x = L.AvgPool2D()(L.BatchNormalization()(L.Conv2D(32, 5, padding="same")(x)))
     x = L.Reshape((4, 32))(L.SeparableConv2D(8, 3, 2, "same", activation="gelu")(x))
-    x += L.Embedding(2, 32)(tf.cast(image[:, 10:18:2, 14, 0] > 0.5, tf.int32))
+    x += L.Embedding(2, 32)(keras.ops.cast(image[:, 10:18:2, 14, 0] > 0.5, "int32"))
     x = L.LayerNormalization()(x + L.MultiHeadAttention(2, 4)(x, x))
     x = L.GRU(8)(L.LSTM(8, return_sequences=True)(L.Dropout(0.2)(x)))
     return keras.Model(image, L.Dense(10, "softmax")(x))

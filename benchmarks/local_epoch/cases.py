@@ -25,7 +25,7 @@ from pocketfed.models.training.loading import seeded
 def resnet_8() -> keras.Model:
     """A small residual network with batch normalisation."""
 
-    def normalised(x: tf.Tensor, filters: int, strides: int = 1) -> tf.Tensor:
+    def normalised(x: keras.KerasTensor, filters: int, strides: int = 1) -> keras.KerasTensor:
         return layers.BatchNormalization()(layers.Conv2D(filters, 3, strides, "same")(x))
 
     image = keras.Input((32, 32, 3))
@@ -85,7 +85,7 @@ def write_case(name: str, batch: BatchSize, examples: Examples, folder: Path) ->
         "model.tflite": content,
         "spec.json": to_json(learner.spec),
         "weights.npz": to_npz(*learner.initial_weights),
-        "trainable.npz": to_npz(*learner.keras_model.trainable_weights),
+        "trainable.npz": to_npz(*(each.numpy() for each in learner.keras_model.trainable_weights)),
         "data.npz": to_npz(named={"x": examples.x, "y": examples.y, "order": epoch.order}),
     }
     for file, content in files.items():
@@ -96,14 +96,18 @@ def write_case(name: str, batch: BatchSize, examples: Examples, folder: Path) ->
 def flex_model(model: keras.Model, batch: int, examples: Examples) -> bytes:
     """The official recipe, but with a fixed batch size, and weights passed in memory and not in files."""
     module = tf.Module()
-    module.model, module.optimizer = model, keras.optimizers.legacy.SGD(LEARNING_RATE)
+    module.state = [variable.value for variable in model.variables]
+    trainable = [variable.value for variable in model.trainable_weights]
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def train(x: tf.Tensor, y: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = loss_of(y, model(x, training=True))
-        gradients = map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_weights))
-        module.optimizer.apply_gradients(zip(gradients, model.trainable_weights, strict=True))
+        for variable, gradient in zip(trainable, tape.gradient(loss, trainable), strict=True):
+            # The fused update behind Keras 2's SGD, which the recipe uses. Keras 3's takes two passes.
+            tf.raw_ops.ResourceApplyGradientDescent(
+                var=variable.handle, alpha=LEARNING_RATE, delta=tf.convert_to_tensor(gradient)
+            )
         return {"loss": loss}
 
     def restore(**arrays: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -112,7 +116,7 @@ def flex_model(model: keras.Model, batch: int, examples: Examples) -> bytes:
         return {"done": tf.constant(1.0)}
 
     def save(unused: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {f"arr_{index}": variable.read_value() for index, variable in enumerate(model.weights)}
+        return {f"arr_{index}": variable.value.read_value() for index, variable in enumerate(model.weights)}
 
     rows = [tf.TensorSpec((batch, *array.shape[1:]), array.dtype) for array in (examples.x, examples.y)]
     weights = {f"arr_{index}": tf.TensorSpec(variable.shape) for index, variable in enumerate(model.weights)}

@@ -1,6 +1,6 @@
 """Times one local epoch in pocketfed, in TensorFlow Lite's Flex training recipe and in PyTorch.
 
-    python benchmarks/local_epoch/run.py --data DIR --pytorch /path/to/a/python/with/torch
+    python benchmarks/local_epoch/run.py --data DIR --pytorch PYTHON_WITH_TORCH --flex PYTHON_WITH_TF_2_14
 
 Each has a process and one thread. They start from the same weights, see the same batches and take turns.
 """
@@ -63,6 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="holds mnist/, cifar*/ and shakespeare/")
     parser.add_argument("--pytorch", default=sys.executable, help="a Python that has PyTorch")
+    parser.add_argument("--flex", required=True, help="a Python whose TensorFlow has Flex, such as 2.14")
     parser.add_argument("--models", nargs="+", choices=cases.MODELS, default=list(cases.MODELS))
     parser.add_argument("--batches", nargs="+", choices=("10", "50", "full"), default=["10", "50", "full"])
     parser.add_argument("--repeats", type=int, default=5)
@@ -83,7 +84,7 @@ def main() -> None:
                 pythons = {"pocketfed": sys.executable}
                 if size != "full":
                     Path(folder, "flex.tflite").write_bytes(cases.flex_model(model, size, examples))
-                    pythons |= {"flex": sys.executable, "pytorch": options.pytorch}
+                    pythons |= {"flex": options.flex, "pytorch": options.pytorch}
                 reports = race(pythons, [folder, batch, name], options.repeats)
             print(
                 "|",

@@ -15,8 +15,8 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 import keras
 import psutil
 import tensorflow as tf
-import tensorflow_federated as tff
 
+from pocketfed import tff
 from pocketfed.models.training.architectures import NAMED_MODELS
 
 EVALUATION_BATCH = 250
@@ -29,9 +29,22 @@ def loss_for(model: str) -> keras.losses.Loss:
 
 @functools.cache
 def process_for(model: str, element_spec: tuple) -> tff.learning.templates.LearningProcess:
+    """TFF's `from_keras_model` takes only Keras 2, so the model goes in as a function of its weights."""
+    network, loss = NAMED_MODELS[model](), loss_for(model)
+
+    @tf.function
+    def predict(weights, x, training=True):
+        return network.stateless_call(weights[0], seeds, x, training=training)[0]
+
+    seeds = [variable.numpy() for variable in network.non_trainable_variables]
+    functional = tff.learning.models.FunctionalModel(
+        initial_weights=(tuple(network.get_weights()), ()),
+        predict_on_batch_fn=predict,
+        loss_fn=lambda output, label, sample_weight=None: loss(label, output),
+        input_spec=element_spec,
+    )
     return tff.learning.algorithms.build_weighted_fed_avg(
-        lambda: tff.learning.models.from_keras_model(NAMED_MODELS[model](), loss_for(model), element_spec),
-        client_optimizer_fn=tff.learning.optimizers.build_sgdm(MODELS[model]),
+        functional, client_optimizer_fn=tff.learning.optimizers.build_sgdm(MODELS[model])
     )
 
 
@@ -56,7 +69,7 @@ def measure(case: Case, record: Path) -> None:
     ]
     process, stopwatch = process_for(case.model, rounds[0][0].element_spec), Stopwatch()
     state = process.set_model_weights(
-        process.initialize(), tff.learning.models.ModelWeights(case.weights, [])
+        process.initialize(), tff.learning.models.ModelWeights(tuple(case.weights), ())
     )
     for datasets in rounds:
         state = process.next(state, datasets).state
