@@ -1,6 +1,9 @@
 """A plan: in memory, as a folder, and as the offer that devices fetch."""
 
 import dataclasses
+import io
+import json
+import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +37,15 @@ class Plan:
     server_graph: bytes
     initial_weights: list[Array]
     saved_keras: bytes
+
+    @property
+    def keras_version(self) -> str | None:
+        """The version of Keras that built the model, or None if keras.zip is damaged."""
+        try:
+            with zipfile.ZipFile(io.BytesIO(self.saved_keras)) as archive:
+                return str(json.loads(archive.read("metadata.json"))["keras_version"])
+        except (zipfile.BadZipFile, KeyError, ValueError):
+            return None
 
     def amended(self, *, rounds: int | None = None, min_devices: int | None = None) -> "Plan":
         """The same plan with the settings that whoever serves it may choose."""

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 
 import pocketfed
@@ -57,5 +59,16 @@ def test_its_simulation_resumes_and_is_packaged(stored):
     )
     assert run.metrics()[:3] == before
     assert run.metrics()[3].train_loss < before[0].train_loss
+    assert run.plan().keras_version == pocketfed.Run(stored / "fleet").plan().keras_version
     pocketfed.package(run.path, stored / "app")
     assert (stored / "app" / "model.tflite").stat().st_size > 0
+    packaged = keras.saving.load_model(stored / "app" / "model.keras")
+    for found, trained in zip(packaged.get_weights(), run.weights(), strict=True):
+        np.testing.assert_array_equal(found, trained)
+
+
+def test_its_simulation_does_not_resume_with_another_model(stored):
+    code = stored / "model.py"
+    code.write_text(code.read_text().replace("Dense(4", "Dense(5"))
+    with pytest.raises(pocketfed.PocketfedError, match=r"code has changed; the model's layout has changed\)"):
+        pocketfed.simulate(stored, stored / "simulation")

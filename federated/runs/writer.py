@@ -128,7 +128,7 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
     plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds, min_devices=min_devices)
     changes = _changed_settings(plan.manifest.settings, wanted.manifest.settings)
     # Other settings would also change the model or the data, and to say so would only repeat the cause.
-    changes = changes or list(_changed_origins(plan.manifest, wanted.manifest))
+    changes = changes or list(_changed_origins(plan.manifest, _comparable(wanted, plan)))
     if run.record().kind != record.kind:
         changes.insert(0, f"it is a {run.record().kind}'s, not a {record.kind}'s")
     elif not changes and run.record().test != record.test:
@@ -136,9 +136,8 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
     _refuse(run.path, changes)
     plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
     # From now on, the fuller digest of the code counts.
-    plan = dataclasses.replace(
-        plan, manifest=dataclasses.replace(plan.manifest, origin=wanted.manifest.origin)
-    )
+    origin = dataclasses.replace(plan.manifest.origin, model_code=wanted.manifest.origin.model_code)
+    plan = dataclasses.replace(plan, manifest=dataclasses.replace(plan.manifest, origin=origin))
     with explained(f"cannot write to {run.path}"):
         rewrite_manifest(plan.manifest, run.path / PLAN)
     return RunWriter(run.path, plan, checkpoint)
@@ -161,6 +160,22 @@ def _refuse(path: Path, changes: list[str]) -> None:
 def _changed_settings(stored: Settings, wanted: Settings) -> list[str]:
     found = differences(in_effect(stored), in_effect(wanted))
     return [f"{key} was {was!r}, now {now!r}" for key, was, now in found if key != "training.rounds"]
+
+
+def _comparable(wanted: Plan, stored: Plan) -> Manifest:
+    """The wanted manifest, without the differences that come from another version of Keras.
+
+    That draws other initial weights and names tensors otherwise, but a run goes on with its own plan.
+    """
+    new, old = wanted.manifest, stored.manifest
+    if wanted.keras_version == stored.keras_version:
+        return new
+    same_sizes = (new.model.size, new.model.trainable_size) == (old.model.size, old.model.trainable_size)
+    return dataclasses.replace(
+        new,
+        model=dataclasses.replace(new.model, tensors=old.model.tensors) if same_sizes else new.model,
+        origin=dataclasses.replace(new.origin, initial_weights=old.origin.initial_weights),
+    )
 
 
 def _changed_origins(stored: Manifest, wanted: Manifest) -> Iterator[str]:
