@@ -125,7 +125,7 @@ def read_npz(path: Path) -> dict[str, Array]:
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     with explained(f"array {member.filename[:-4]!r}", ValueError), archive.open(member) as file:
         try:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
         except MemoryError as fault:  # NumPy's has the shape that it was asked for.
             if math.prod(getattr(fault, "shape", ())) > member.file_size:
                 raise PocketfedError("its header claims more numbers than it holds") from fault

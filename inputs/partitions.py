@@ -79,7 +79,8 @@ def grouped(names: Sequence[str], index: Array) -> Partition:
 def _apportion(total: int, weights: Array) -> Array:
     """Whole shares of `total`, each within one of its due."""
     running = np.cumsum(weights)
-    return np.diff(np.floor(running / running[-1] * total + 0.5).astype(np.int64), prepend=0)
+    ends: Array = np.floor(running / running[-1] * total + 0.5).astype(np.int64)
+    return np.diff(ends, prepend=0)
 
 
 def _cut(rows: Array, sizes: Array) -> list[Array]:

@@ -19,7 +19,7 @@ def for_epoch(examples: Examples, schema: Schema, seed: int) -> Examples:
     count, size = len(examples), schema.crop
     top, left, flip, contrast = uniforms(4 * count, "augment", seed).reshape(count, 4).T
     # Axes: image, top, left, colour, row, column.
-    windows = sliding_window_view(examples.x, (size, size), axis=(1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(examples.x, (size, size), axis=(1, 2))
     crops = windows[
         np.arange(count), (top * windows.shape[1]).astype(int), (left * windows.shape[2]).astype(int)
     ]

@@ -44,7 +44,7 @@ class History:
         self.catch_up()
 
     def __len__(self) -> int:
-        return self._table.shape[1]
+        return int(self._table.shape[1])
 
     def __getitem__(self, name: str) -> Column:
         column: Column = self._table[_NAMES.index(name)]

@@ -62,7 +62,7 @@ def label_mix(clients: Sequence[ClientMix], label_names: Sequence[str], runs: Se
     if len(clients) > MOST_ROWS:  # Real clients, since averages of neighbours would look more alike.
         order = order[np.linspace(0, len(order) - 1, MOST_ROWS).round().astype(int)]
         note += f" {MOST_ROWS} are shown, evenly spaced in that order."
-    rows = tuple(Row(clients[at].client, int(sizes[at]), tuple(shares[at].tolist())) for at in order)
+    rows = tuple(Row(clients[at].client, int(sizes[at]), tuple(shares[at].tolist())) for at in order.tolist())
     return LabelMix(tuple(runs), tuple(zip(names, _FILLS, strict=False)), rows, note)
 
 

@@ -222,7 +222,7 @@ def placeholder(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Value:
     return Value(Op.INPUT, (), tuple(shape), np.dtype(dtype))
 
 
-def constant(values: ArrayLike, dtype: DTypeLike = None) -> Value:
+def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     data = np.asarray(values, dtype, order="C")
     key = (data.shape, data.dtype, hashlib.sha1(data.data, usedforsecurity=False).digest())
     return _interned.setdefault(key, Value(Op.CONSTANT, (), data.shape, data.dtype, {"data": data}))
@@ -238,7 +238,7 @@ def zeros(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Value:
 
 
 def emit(
-    op: Op, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike = None, **options: Any
+    op: Op, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None, **options: Any
 ) -> Value:
     """Applies `op` without simplifying. `dtype` defaults to the first input's; `options` fill its table."""
     inputs = tuple(int32(each.data) if each.dtype == np.int64 else each for each in inputs)
