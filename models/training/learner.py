@@ -1,4 +1,4 @@
-"""A Keras model made ready for federated training in TensorFlow."""
+"""Inspects and traces a Keras model once, and trains and evaluates it in TensorFlow."""
 
 import contextlib
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from pocketfed.models.training.stateless import refusal, trainable_batch_norms
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
-_MOST_ROWS = 256
+_MAX_ROWS = 256
 
 SPLIT_BATCH_NORM = "needs each batch whole, but {}; use GroupNormalization or LayerNormalization, or {}"
 
 
 class Learner:
-    """A model's traced step and scoring. Nothing here reads or changes the Keras variables after tracing."""
+    """Holds a model's traced training step and evaluation, which never touch the Keras variables."""
 
     project: Project | None = None
 
@@ -55,11 +55,11 @@ class Learner:
         proximal: tf.Tensor,
         seed: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One pass over `x` and `y` in their order: the new vector, and the loss summed over examples."""
+        """Run SGD over `x` and `y` in order. Returns the new weights, and the loss summed over examples."""
         x, y = tf.convert_to_tensor(x), tf.convert_to_tensor(y)
         examples = tf.shape(x)[0]
         batch_size = tf.maximum(examples, 1) if self.spec.batch_size == "full" else self.spec.batch_size
-        most_rows = batch_size if self.batch_norms else _MOST_ROWS
+        max_rows = batch_size if self.batch_norms else _MAX_ROWS
         fixed = self._named("anchor", self._split(anchor)) | {
             "learning_rate": tf.convert_to_tensor(learning_rate, tf.float32),
             "proximal": tf.convert_to_tensor(proximal, tf.float32),
@@ -70,7 +70,7 @@ class Learner:
             count = tf.reduce_sum(self.objective.counted(y[start:end]))
 
             def part(first: tf.Tensor) -> list[tf.Tensor]:
-                last = tf.minimum(first + most_rows, end)
+                last = tf.minimum(first + max_rows, end)
                 rows = {
                     "x": x[first:last],
                     "y": y[first:last],
@@ -82,11 +82,11 @@ class Learner:
                 return [outputs["loss"], *(outputs[f"update_{index}"] for index in self.spec.layout())]
 
             sums = part(start)
-            if self.spec.batch_size == "full" or self.spec.batch_size > most_rows:
+            if self.spec.batch_size == "full" or self.spec.batch_size > max_rows:
                 _, sums = tf.while_loop(
                     lambda first, _: first < end,
-                    lambda first, sums: (first + most_rows, _add(sums, part(first))),
-                    (start + most_rows, sums),
+                    lambda first, sums: (first + max_rows, _add(sums, part(first))),
+                    (start + max_rows, sums),
                     parallel_iterations=1,
                 )
             return end, _add(tensors, sums[1:]), loss_sum + sums[0] * tf.cast(end - start, tf.float32)
@@ -104,7 +104,7 @@ class Learner:
         self.spec.check_vector(weights)
         tensors = self._named("weight", self._split(weights))
         parts = (
-            examples.take(slice(start, start + _MOST_ROWS)) for start in range(0, len(examples), _MOST_ROWS)
+            examples.take(slice(start, start + _MAX_ROWS)) for start in range(0, len(examples), _MAX_ROWS)
         )
         scores = [self.scoring(tensors | vars(part)) for part in parts]
         return {name: np.concatenate([each[name] for each in scores]) for name in ("loss", "correct")}
@@ -131,7 +131,7 @@ class Learner:
 def build_learner(
     model: ModelSettings, training: TrainingSettings, *, folder: Path, sample: Examples
 ) -> Learner:
-    """The learner for an experiment's model. `sample` is training data with all of the labels' variety."""
+    """Build and trace an experiment's model. `sample` is training data that shows the labels' range."""
     project = None if model.file is None else Project(folder / model.source[0])
     own_code = project.active() if project else contextlib.nullcontext()
     with own_code, TRACING, seeded(training.seed), reporting_faults(model, folder):

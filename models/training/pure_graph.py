@@ -1,4 +1,4 @@
-"""A traced function as a self-contained GraphDef: what TensorFlow runs and the compiler reads."""
+"""Traces a function into a self-contained GraphDef, which TensorFlow runs and the compiler reads."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

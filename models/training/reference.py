@@ -16,10 +16,10 @@ from pocketfed.models.training.step import TRACING
 class KerasStep:
     loss: float
     gradient: Vector  # Of the trainable tensors.
-    drift: Vector  # Of the statistics.
+    statistics_change: Vector
 
     def update(self, learning_rate: float) -> Vector:
-        return np.concatenate([self.gradient * np.float32(-learning_rate), self.drift])
+        return np.concatenate([self.gradient * np.float32(-learning_rate), self.statistics_change])
 
 
 class Reference:
@@ -53,7 +53,7 @@ class Reference:
             loss, gradients = self._differentiate(
                 tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
             )
-            drift = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
+            statistics_change = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
         finally:
             model.set_weights(before)
-        return KerasStep(float(loss), np.concatenate(gradients), drift)
+        return KerasStep(float(loss), np.concatenate(gradients), statistics_change)

@@ -1,4 +1,4 @@
-"""Telling what a model is for from its output and the labels, and the loss that follows from that."""
+"""Infers a model's task from its output and the labels, and defines each task's loss and predictions."""
 
 import math
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _SMALLEST_PROBABILITY = 1e-7  # Keras's.
 
 @dataclass(frozen=True)
 class Objective:
+    """A task's loss, accuracy and predictions, as TensorFlow ops."""
+
     task: Task
     link: Link
     label_shape: tuple[int, ...]
@@ -40,7 +42,7 @@ class Objective:
         return tf.sigmoid(scores) if self.task == "binary" else tf.nn.softmax(scores)
 
     def counted(self, y: tf.Tensor) -> tf.Tensor:
-        """1 for each label that counts and 0 for padding. Like the next two, a row for each example."""
+        """Gives 1 for each label and 0 for padding. As in `losses` and `hits`, each example has a row."""
         y = tf.cast(self._in_rows(y), tf.float32)
         return tf.minimum(tf.abs(y - PADDING_TOKEN), 1) if self.task == "tokens" else tf.ones_like(y)
 
