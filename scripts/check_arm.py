@@ -54,7 +54,7 @@ from keras import layers as L
 def build():
     image = keras.Input((28, 28, 1))
     x = L.MaxPool2D(3, 2, "same")(L.Conv2D(24, 3, 1, "same", activation="relu")(image))
-    x = L.AvgPool2D()(L.BatchNormalization()(L.Conv2D(32, 5, padding="same")(x)))
+    x = L.AvgPool2D(2)(L.BatchNormalization()(L.Conv2D(32, 5, padding="same")(x)))
     x = L.Reshape((4, 32))(L.SeparableConv2D(8, 3, 2, "same", activation="gelu")(x))
     x += L.Embedding(2, 32)(keras.ops.cast(image[:, 10:18:2, 14, 0] > 0.5, "int32"))
     x = L.LayerNormalization()(x + L.MultiHeadAttention(2, 4)(x, x))
