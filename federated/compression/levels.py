@@ -65,14 +65,14 @@ def encode_update(
         # Rounding x to a much larger step adds a variance of |x| * step, so one step for all is best.
         magnitude = float(np.abs(delta[: spec.trainable_size]).sum(dtype=np.float64))
         steps = np.maximum(steps, allowance * (spreads**2 @ sizes) / magnitude)
-    steps = np.where(sizes > 0, np.maximum(steps, _SMALLEST_STEP), EXACT).astype(np.float32)
+    sent_steps = np.where(sizes > 0, np.maximum(steps, _SMALLEST_STEP), EXACT).astype(np.float32)
     random = np.random.default_rng(stream_key("rounding", settings.training.seed, round_number, client))
 
     def at_random(multiples: Vector) -> Vector:
         multiples += random.random(len(multiples), np.float32)
         return np.floor(multiples, out=multiples)
 
-    return encode_rounded(delta, spec, steps, at_random) or encode_exact(delta)
+    return encode_rounded(delta, spec, sent_steps, at_random) or encode_exact(delta)
 
 
 @dataclass(frozen=True, eq=False)

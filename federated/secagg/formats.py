@@ -103,7 +103,11 @@ class FixedPoint:
             for digits in words[cut:].reshape(_COUNTERS, _DIGITS).tolist()
         )
         return SecureSum(
-            words[:cut].view(np.int32) * self._unit, examples, loss * _LOSS_UNIT, clipped, diverged
+            words[:cut].view(np.int32) * np.float64(self._unit),
+            examples,
+            loss * _LOSS_UNIT,
+            clipped,
+            diverged,
         )
 
     @property
