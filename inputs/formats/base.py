@@ -153,7 +153,7 @@ def require_rows(valid: Array, array: Array, name: str, expected: str) -> None:
     if not valid.all():
         position = np.unravel_index(np.argmin(valid), valid.shape)
         complaint = f"holds {array[position]!s:.60}, but must be {expected}"
-        raise RowsError(name, complaint, valid.reshape(len(valid), -1).all(axis=1))
+        raise RowsError(name, complaint, np.asarray(valid.reshape(len(valid), -1).all(axis=1)))
 
 
 def shaped(array: Array, shape: tuple[int, ...], name: str) -> Array:
