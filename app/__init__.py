@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from pocketfed.commands.predict import Predictor as Predictor
     from pocketfed.commands.predict import predict as predict
     from pocketfed.commands.rehearse import rehearse as rehearse
+    from pocketfed.commands.releases import releases as releases
     from pocketfed.commands.report import report as report
+    from pocketfed.commands.rollback import rollback as rollback
     from pocketfed.commands.serve import serve as serve
     from pocketfed.commands.simulate import learning_process as learning_process
     from pocketfed.commands.simulate import simulate as simulate
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from pocketfed.core.errors import ResourceError as ResourceError
     from pocketfed.core.experiment import Experiment as Experiment
     from pocketfed.core.experiment import read_experiment as read_experiment
+    from pocketfed.embedding.device import BackgroundDevice as BackgroundDevice
     from pocketfed.federated.round_metrics import Observer as Observer
     from pocketfed.federated.round_metrics import RoundMetrics as RoundMetrics
     from pocketfed.federated.runs.folder import Run as Run
@@ -46,6 +49,7 @@ _HOMES = {name: f"commands.{name}" for name in COMMANDS if name != "broker"} | {
     **dict.fromkeys(("DivergedError", "PocketfedError", "ResourceError"), "core.errors"),
     **dict.fromkeys(("Experiment", "read_experiment"), "core.experiment"),
     "learning_process": "commands.simulate",
+    "BackgroundDevice": "embedding.device",
     "Run": "federated.runs.folder",
     "RoundMetrics": "federated.round_metrics",
     "Observer": "federated.round_metrics",

@@ -19,8 +19,14 @@ def is_name(name: str) -> bool:
 
 def checked_name(name: str, kind: str) -> str:
     if not is_name(name):
-        raise PocketfedError(
-            f"{name!r:.60} cannot be a {kind}: use 1 to {MAX_ESCAPED_LENGTH} printable characters "
-            "(fewer if they are not ASCII letters or digits) with no space at either end"
-        )
+        advice = "use printable characters, with no space at either end"
+        if (length := len(escaped(name)) if name.isprintable() else 0) > MAX_ESCAPED_LENGTH:
+            fits = sum(
+                len(escaped(name[: end + 1])) <= MAX_ESCAPED_LENGTH for end in range(MAX_ESCAPED_LENGTH)
+            )
+            advice = (
+                f"it takes {length:,} bytes in a topic, where {MAX_ESCAPED_LENGTH} fit and a letter "
+                f"outside ASCII takes 6 to 12; shorten it to {fits} characters"
+            )
+        raise PocketfedError(f"{name!r:.60} cannot be a {kind}: {advice}")
     return name

@@ -48,7 +48,8 @@ class TrainingSettings:
     evaluate_every: Count = 1
 
     def rate_in(self, round_number: int) -> float:
-        return self.learning_rate * self.learning_rate_decay ** (round_number - 1)
+        """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
+        return self.learning_rate * self.learning_rate_decay ** (min(round_number, self.rounds) - 1)
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds

@@ -60,11 +60,15 @@ class Assignment:
 
 @dataclass(frozen=True)
 class DataHealth:
-    """How much of a device's data is left out as damaged, and whether too little is left to train on."""
+    """How much of a device's data is left out as damaged, and whether too little is left to train on.
+
+    It `is_new` if it has changed since the device last trained.
+    """
 
     omitted_rows: int = 0
     omitted_files: int = 0
     is_unfit: bool = False
+    is_new: bool = False
 
 
 class Worker(Protocol):
@@ -81,8 +85,11 @@ class Worker(Protocol):
     def holds(self) -> str | None:
         """The id of the model in hand. This one, too, is called on the network thread."""
 
-    def load_plan(self, offer: BlobRef, fetched: Blob | None) -> BlobRef | None:
-        """Load the plan, or say which blob is still missing."""
+    def in_use(self) -> str | None:
+        """The id of the model that the device predicts with. This, too, is called on the network thread."""
+
+    def load_plan(self, offer: BlobRef, fetched: Blob | None, *, needs_data: bool) -> BlobRef | None:
+        """Load the plan, or say which blob is still missing. Unfit data is a fault if it `needs_data`."""
 
     def perform(self, assignment: Assignment, content: bytes) -> TaskResult | None:
         """None if `content` does not lead from the model in hand to the task's."""

@@ -32,7 +32,10 @@ _RUN_FINISHED = (
 
 
 class Device(Machine):
-    def __init__(self, worker: Worker, *, topics: Topics, device: str) -> None:
+    """With `forever`, it stays through the end of runs, and waits for a broker that is not up yet."""
+
+    def __init__(self, worker: Worker, *, topics: Topics, device: str, forever: bool = False) -> None:
+        self._is_forever = self.waits_for_broker = forever
         self._up, self._down = topics.up(device), topics.down(device)
         super().__init__(subscriptions=(self._down, topics.beacon), probes=(self._up,))
         self._worker, self._id, self._topics = worker, device, topics
@@ -61,7 +64,7 @@ class Device(Machine):
 
     def tick(self, now: float) -> None:
         is_unfit = self._worker.health.is_unfit
-        if is_unfit and now >= self._check_data_at:
+        if self._plan and (is_unfit or self._is_run_forever()) and now >= self._check_data_at:
             self._check_data_at = math.inf
             self.jobs.append(Job(self._worker.check_data, self._on_data_checked))
         if self._is_resting == (self._worker.may_train() and not is_unfit):
@@ -99,13 +102,17 @@ class Device(Machine):
             self._abandon()
         self._send_status(leaving=True, problem=fault.problem if isinstance(fault, DeviceError) else None)
 
+    def _is_run_forever(self) -> bool:
+        return self._orders is not None and self._orders.forever
+
     def _on_data_checked(self, _: None, now: float) -> None:
         self._check_data_at = now + self._timing.heartbeat
 
     def _explain_silence(self, now: float) -> None:
         is_expected = self._latest is None or self._has_run_finished
         if now - self._heard_at > (_QUIET_SECONDS if is_expected else self._timing.absence):
-            cause = _RUN_FINISHED if self._has_run_finished else _NO_COORDINATOR
+            has_missed_it = self._has_run_finished and not (self._is_forever and self._latest)
+            cause = _RUN_FINISHED if has_missed_it else _NO_COORDINATOR
             if cause != self._waiting_because:
                 self._waiting_because = cause
                 self.notices.append(f"waiting for a coordinator: {cause.format(self._topics.fleet)}")
@@ -145,7 +152,7 @@ class Device(Machine):
         self._remark_on(orders)
         self._orders = orders
         if self._assignment is not None:
-            if self._plan != orders.plan or not self._assignment.is_for(orders.task):
+            if self._plan != orders.plan or not self._assignment.is_for(orders.release or orders.task):
                 self._abandon()
             elif not self._assignment.is_reported:  # A quick task needs no word before its answer.
                 self._report(now)
@@ -158,7 +165,7 @@ class Device(Machine):
         self._chunks.clear()
 
     def _is_barred(self, task: DeviceTask) -> bool:
-        return self._is_resting and task.kind != "finish"
+        return self._is_resting and task.kind not in ("finish", "release")
 
     def _remark_on(self, orders: Orders) -> None:
         before, receipt, assignment = self._orders, orders.receipt, self._assignment
@@ -180,26 +187,30 @@ class Device(Machine):
             self._plan = None
             if self._download is None or self._fetching_for != orders.plan:
                 self._load_plan(orders.plan, None)
-        elif orders.task is not None and self._assignment is None and not self._is_barred(orders.task):
-            self._assignment = Assignment(orders.task)
-            if orders.task.blob is None:
-                self._perform(self._assignment, base64.b64decode(orders.task.data or ""))
+        elif (
+            (task := orders.release or orders.task) and self._assignment is None and not self._is_barred(task)
+        ):
+            self._assignment = Assignment(task)
+            if task.blob is None:
+                self._perform(self._assignment, base64.b64decode(task.data or ""))
             else:
-                self._fetch(orders.task.blob, now)
+                self._fetch(task.blob, now)
 
     def _load_plan(self, offer: BlobRef, fetched: Blob | None) -> None:
         def done(missing: BlobRef | None, now: float) -> None:
             self._is_loading = False
             if missing is None:
                 self._plan, self._fetching_for = offer, None
+                self._is_resting |= self._worker.health.is_unfit  # So that it is never taken to be ready.
                 self._report(now)
                 self._follow_orders(now)
             else:
                 self._fetching_for = offer
                 self._fetch(missing, now)
 
-        self._is_loading = True
-        self.jobs.append(Job(lambda: self._worker.load_plan(offer, fetched), done))
+        # A device that stays can still take releases, and its data may fit later.
+        self._is_loading, needs_data = True, not (self._is_forever or self._is_run_forever())
+        self.jobs.append(Job(lambda: self._worker.load_plan(offer, fetched, needs_data=needs_data), done))
 
     def _fetch(self, ref: BlobRef, now: float) -> None:
         if self._download is None or self._download.ref != ref:  # Else it resumes.
@@ -251,7 +262,7 @@ class Device(Machine):
                 self._abandon()
             else:
                 assignment.result, assignment.progress = result, 1.0
-                self.is_finished = assignment.task.kind == "finish"
+                self.is_finished = assignment.task.kind == "finish" and not self._is_forever
             self._report(now)
 
         assignment.is_started = True
@@ -293,5 +304,7 @@ class Device(Machine):
             problem=problem or ("data" if health.is_unfit else None),
             omitted_rows=health.omitted_rows,
             omitted_files=health.omitted_files,
+            in_use=self._worker.in_use(),
+            new_data=health.is_new and self._is_run_forever(),
         )
         self._send(self._up, status)

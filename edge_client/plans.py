@@ -13,6 +13,7 @@ from pocketfed.federated.aggregator import Aggregator
 from pocketfed.federated.aggregators import aggregator_for
 from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.runs.folder import RECORD, Run
+from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.runtime.manifest import BlobRef, Manifest
 from pocketfed.runtime.plan import Offer
 from pocketfed.runtime.signatures import Runtime
@@ -91,29 +92,38 @@ class TrainedModel:
 
 
 def read_trained(folder: Path) -> TrainedModel:
-    """A run's best model. Or a device's last finished one, and failing that the one in training."""
-    if (folder / RECORD).is_file():
-        plan, checkpoint = Run(folder).plan(), Run(folder).checkpoint()
-        number, is_finished = checkpoint.best_round, checkpoint.is_finished(plan.manifest)
-        text = f"the model of round {number:,}"
-        if checkpoint.progress.best is not None:
-            text += f", the best of {checkpoint.rounds_done:,}"
-        text += "" if is_finished else "; the run has not finished"
-        return TrainedModel(
-            plan.manifest, plan.model_graph, checkpoint.best_weights, number, is_finished, text
-        )
-    state = DeviceState(folder)
-    is_finished = state.has_model(finished=True)
-    if (found := state.model(finished=is_finished)) is None:
+    """The model that a run delivers. Or the one that a device has in use, or else the one in training."""
+    if not (folder / RECORD).is_file():
+        state = DeviceState(folder)
+        return read_released(state) if state.has_model(finished=True) else _read_kept(state, finished=False)
+    run = Run(folder)
+    plan, checkpoint, (number, weights) = run.plan(), run.checkpoint(), run.delivered()
+    release = ReleaseStore(folder).index().current
+    is_finished = checkpoint.is_finished(plan.manifest)
+    text = f"the model of round {number:,}"
+    if release is not None and (run.record().forever or number != checkpoint.best_round):
+        text, is_finished = f"{text}, which is release {release.number}", True
+    elif checkpoint.progress.best is not None:
+        text += f", the best of {checkpoint.rounds_done:,}"
+    text += "" if is_finished else "; the run has not finished"
+    return TrainedModel(plan.manifest, plan.model_graph, weights, number, is_finished, text)
+
+
+def read_released(state: DeviceState) -> TrainedModel:
+    return _read_kept(state, finished=True)
+
+
+def _read_kept(state: DeviceState, *, finished: bool) -> TrainedModel:
+    if (found := state.model(finished=finished)) is None:
         raise PocketfedError(
-            f"{folder} holds no model: it is not a run, and no device has received one there"
+            f"{state.folder} holds no model: it is not a run, and no device has received one there"
         )
-    kept, weights = found
-    offer = Offer.unpack(_blob(state, kept.plan))
-    text = f"the model of round {kept.round:,}"
-    text += "" if is_finished else ", which is still in training: no run has finished on this device"
+    record, weights = found
+    offer = Offer.unpack(_blob(state, record.plan))
+    text = f"the model of round {record.round:,}"
+    text += "" if finished else ", which is still in training: no run has finished on this device"
     graph = offer.unpack_graph(_blob(state, offer.graph))
-    return TrainedModel(offer.manifest, graph, weights, kept.round, is_finished, text)
+    return TrainedModel(offer.manifest, graph, weights, record.round, finished, text)
 
 
 def _blob(state: DeviceState, ref: BlobRef) -> bytes:

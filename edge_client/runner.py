@@ -9,16 +9,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
+from pocketfed.core.errors import PocketfedError
 from pocketfed.core.names import checked_name
 from pocketfed.edge_client.device import Device
 from pocketfed.edge_client.plans import PlanCache
-from pocketfed.edge_client.state import DeviceState, ModelWriter
+from pocketfed.edge_client.state import DeviceState, ModelWriter, default_state
 from pocketfed.edge_client.worker import LocalWorker
 
 POLL_SECONDS = 5.0
@@ -27,30 +29,57 @@ _COMMAND_SECONDS = 30.0
 log = logging.getLogger("pocketfed")
 
 
+@dataclass(frozen=True)
+class DeviceOptions:
+    """What a device's owner has chosen; `pocketfed.device` explains each."""
+
+    id: str
+    access: Access
+    state: DeviceState
+    threads: int = 1
+    when: Callable[[], bool] | None = None
+    secure_cohort: int | None = None
+    forever: bool = False
+    personalize: bool = False
+
+    @classmethod
+    def of(cls, access: Access, id: str | None, state: str | Path | None, **options: Any) -> "DeviceOptions":
+        """Checks them, and takes the id and the state folder from `access` where they are not given."""
+        if (name := access.id if id is None else id) is None:
+            raise PocketfedError("give the device an id, with --id ID or a device's join file")
+        folder = default_state(access) if state is None else Path(state)
+        chosen = cls(checked_name(name, "device id"), access, DeviceState(folder), **options)
+        if chosen.threads < 1:
+            raise PocketfedError(f"threads must be 1 or more, not {chosen.threads}")
+        return chosen
+
+
 def run_device(
-    device: str,
-    data: Path,
-    access: Access,
-    state: DeviceState,
+    options: DeviceOptions,
+    data: Path | None,
     *,
-    threads: int,
-    may_train: Callable[[], bool],
-    secure_cohort: int | None,
+    on_release: Callable[[int], None] = lambda round_number: None,
+    on_tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Takes part in a fleet until its run is finished."""
-    writer = ModelWriter(state)
-    worker = LocalWorker(
-        device=checked_name(device, "device id"),
-        data=data,
-        plans=PlanCache(state, threads=threads),
-        writer=writer,
-        may_train=may_train,
-        secure_cohort=secure_cohort,
-    )
-    try:
-        run_machines([(Device(worker, topics=Topics(access.fleet), device=device), access)])
-    finally:
-        writer.flush_or_warn()
+    """Takes part in a fleet until its run is finished, or for ever. An exception from `on_tick` ends it."""
+    writer = ModelWriter(options.state)
+    with Permission(options.when) as permission:
+        worker = LocalWorker(
+            device=options.id,
+            data=data,
+            plans=PlanCache(options.state, threads=options.threads),
+            writer=writer,
+            may_train=permission.is_granted,
+            secure_cohort=options.secure_cohort,
+            on_release=on_release,
+        )
+        machine = Device(
+            worker, topics=Topics(options.access.fleet), device=options.id, forever=options.forever
+        )
+        try:
+            run_machines([(machine, options.access)], on_tick=on_tick)
+        finally:
+            writer.flush_or_warn()
 
 
 def run_rehearsed_devices(data: Mapping[str, Path], access: Access, state: DeviceState) -> None:

@@ -99,7 +99,7 @@ class ModelWriter:
     """
 
     def __init__(self, state: DeviceState) -> None:
-        self._state = state
+        self.state = state
         self._waiting: tuple[ModelRecord, Vector, dict[BlobRef, bytes]] | None = None
         self._noted: tuple[ModelRecord, Vector] | None = None
         self._writing = threading.Lock()
@@ -135,8 +135,8 @@ class ModelWriter:
     def _write(
         self, kept: ModelRecord, weights: Vector, plan: dict[BlobRef, bytes], *, finished: bool
     ) -> None:
-        with explained(f"cannot keep the model in {self._state.folder}"):
-            self._state.keep_model(kept, weights, plan, finished=finished)
+        with explained(f"cannot keep the model in {self.state.folder}"):
+            self.state.keep_model(kept, weights, plan, finished=finished)
 
 
 def default_state(access: Access) -> Path:

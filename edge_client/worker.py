@@ -1,6 +1,7 @@
 """What a device does with its data. Only what `perform` returns ever leaves it."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import logging
 from collections.abc import Callable, Iterator
@@ -18,9 +19,9 @@ from pocketfed.broker.protocol.messages import (
     secure_terms,
 )
 from pocketfed.broker.protocol.transfer import Blob
-from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError, PocketfedError, ResourceError, explained, missing_install
 from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, TaskResult
+from pocketfed.edge_client.in_use import ModelInUse
 from pocketfed.edge_client.plans import LoadedPlan, PlanCache
 from pocketfed.edge_client.state import ModelRecord, ModelWriter
 from pocketfed.federated.aggregator import Upload
@@ -28,8 +29,9 @@ from pocketfed.federated.backend import Terms
 from pocketfed.federated.compression.codec import decode_vector
 from pocketfed.federated.compression.levels import PublishedModel
 from pocketfed.federated.metrics import Score
-from pocketfed.federated.secagg.formats import Step
+from pocketfed.federated.secagg.formats import STEPS, Step
 from pocketfed.inputs.local import LocalData, LocalSplit
+from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef
 
@@ -40,32 +42,42 @@ log = logging.getLogger("pocketfed")
 
 
 class LocalWorker:
-    """With `secure_cohort`, it follows no plan without secure aggregation, and joins no smaller sum."""
+    """With `secure_cohort`, it follows no plan without secure aggregation, and joins no smaller sum.
+
+    Without `data` it only takes models. Without a `writer` it keeps none.
+    """
 
     def __init__(
         self,
         *,
         device: str,
-        data: Path,
+        data: Path | None,
         plans: PlanCache,
         writer: ModelWriter | None = None,
         may_train: Callable[[], bool] = lambda: True,
         secure_cohort: int | None = None,
+        on_release: Callable[[int], None] = lambda round_number: None,
     ) -> None:
-        self._device, self._data, self._plans = device, LocalData(data), plans
+        self._device, self._data, self._plans = device, LocalData(data) if data else None, plans
+        self._in_use, self._on_release = ModelInUse(writer) if writer else None, on_release
+        self._split: LocalSplit | None = None
+        self._trained_on: object = None
         self._writer, self._may_train, self._secure_cohort = writer, may_train, secure_cohort
         self._secagg: SecAggClient | None = None
         self._model: PublishedModel | None = None
         self.health = DataHealth()
 
     def may_train(self) -> bool:
-        return self._may_train()
+        return self._data is not None and self._may_train()
 
     def holds(self) -> str | None:
         model = self._model
         return None if model is None else model.id
 
-    def load_plan(self, offer: BlobRef, fetched: Blob | None) -> BlobRef | None:
+    def in_use(self) -> str | None:
+        return self._in_use.id if self._in_use else None
+
+    def load_plan(self, offer: BlobRef, fetched: Blob | None, *, needs_data: bool = True) -> BlobRef | None:
         with _blamed_on("plan", "cannot follow the coordinator's plan"):
             plan = self._plans.load(offer, fetched)
             if not isinstance(plan, LoadedPlan):
@@ -74,9 +86,9 @@ class LocalWorker:
                 raise PocketfedError("it has no secure aggregation, which this device requires")
             if plan.aggregator.is_secure and importlib.util.find_spec("cryptography") is None:
                 raise missing_install("secure aggregation", "privacy")
-        self._plan = plan
+        self._plan, self._trained_on = plan, None
         with _blamed_on("data", "the data does not fit the plan"):
-            self._read_data()
+            self._read_data() if needs_data else self._usable_data()
         if self._model is None or len(self._model.weights) != plan.manifest.model.size:
             self._model = self._plans.kept_model(plan)
         return None
@@ -84,22 +96,35 @@ class LocalWorker:
     def perform(self, assignment: Assignment, content: bytes) -> TaskResult | None:
         task = assignment.task
         with _blamed_on("training", f"cannot {task.kind} in round {task.round}"):
-            if task.kind != "train" and task.kind != "evaluate" and task.kind != "finish":
+            if task.kind in STEPS:
                 return TaskResult.carrying(self._secure_step(task.kind, content, task.round))
+            if task.kind == "evaluate" and not self._plan.aggregator.shares_scores:
+                return TaskResult(Answer())
+            if (
+                task.in_use
+            ):  # On the rows that the new model was just evaluated on, so the data is not read again.
+                if self._in_use is None or self._data is None or self._split is None:
+                    return _answer(None)
+                return _answer(self._in_use.score(self._plan, self._split, self._data.path))
             if (model := self._receive(task, content)) is None:
                 return None
-            if task.kind == "finish" or (task.kind == "evaluate" and not self._plan.aggregator.shares_scores):
+            if task.kind in ("finish", "release"):
+                self._put_into_use(task, model)
                 return TaskResult(Answer())
             if (data := self._usable_data()) is None:
                 return None
-            return (
-                self._train(assignment, model, data)
-                if task.kind == "train"
-                else self._evaluate(model.weights, data)
+            if task.kind == "train":
+                return self._train(assignment, model, data)
+            return _answer(
+                Score.of(self._plan.runtime, model.weights, data.validation) if data.validation else None
             )
 
     def check_data(self) -> None:
-        self._usable_data()
+        """Reads the data only if it was unfit. Otherwise a look at the files' sizes and times is enough."""
+        if self.health.is_unfit:
+            self._usable_data()
+        elif self._data is not None and not self._plan.aggregator.is_secret:
+            self.health = dataclasses.replace(self.health, is_new=self._files_now() != self._trained_on)
 
     def _receive(self, task: DeviceTask, content: bytes) -> PublishedModel | None:
         if task.blob is not None:
@@ -113,14 +138,25 @@ class LocalWorker:
                 raise PeerError("the model does not match its id")
         if self._model is None or self._model.id != task.model:
             return None
-        if self._writer is not None:
-            kept = ModelRecord(plan=self._plan.ref, round=task.round - (task.kind == "train"))
-            keep = self._writer.keep_finished if task.kind == "finish" else self._writer.keep
-            keep(kept, self._model.weights, self._plan.blobs)
+        if self._writer is not None and task.kind in ("train", "evaluate"):
+            record = ModelRecord(plan=self._plan.ref, round=task.round - (task.kind == "train"))
+            self._writer.keep(record, self._model.weights, self._plan.blobs)
         return self._model
+
+    def _put_into_use(self, task: DeviceTask, model: PublishedModel) -> None:
+        if self._in_use is None:
+            return
+        if task.withheld and self._in_use.id is not None:
+            log.warning("the run's model is not as good as the one in use, which stays")
+            return
+        self._in_use.replace(self._plan, model, task.round)
+        if task.kind == "release":
+            log.info("now using the model of round %d", task.round)
+        self._on_release(task.round)
 
     def _train(self, assignment: Assignment, model: PublishedModel, data: LocalSplit) -> TaskResult:
         manifest, task = self._plan.manifest, assignment.task
+        self._trained_on, self.health = self._stamp, dataclasses.replace(self.health, is_new=False)
         update = local_update(
             self._plan.runtime,
             model.weights,
@@ -163,12 +199,6 @@ class LocalWorker:
             log.warning("round %d: declined to go on with the secure sum: %s", round_number, fault)
             return b""
 
-    def _evaluate(self, weights: Vector, data: LocalSplit) -> TaskResult:
-        if not data.validation:
-            return TaskResult(Answer())
-        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.validation))
-        return TaskResult.carrying(content, answer) if content else TaskResult(answer)
-
     def _usable_data(self) -> LocalSplit | None:
         """None while there is too little. A device that is in the fleet stays there, and rests."""
         try:
@@ -178,15 +208,33 @@ class LocalWorker:
         except PocketfedError as fault:
             if not self.health.is_unfit:
                 log.warning("%s", fault)
-            self.health = DataHealth(is_unfit=True)
+            self._split, self.health = None, DataHealth(is_unfit=True)
             return None
 
-    def _read_data(self) -> LocalSplit:
-        manifest = self._plan.manifest
-        data = self._data.load(manifest.schema, manifest.model)
-        may_tell = self._plan.aggregator.shares_scores  # Otherwise not even these counts leave the device.
-        self.health = DataHealth(data.omitted_rows, data.omitted_files) if may_tell else DataHealth()
+    def _read_data(self) -> LocalSplit | None:
+        if self._data is None:
+            return None
+        manifest, self._stamp = self._plan.manifest, self._files_now()
+        self._split = data = self._data.load(manifest.schema, manifest.model)
+        # Under privacy not even these counts leave the device.
+        omitted = (data.omitted_rows, data.omitted_files) if self._plan.aggregator.shares_scores else (0, 0)
+        self.health = DataHealth(*omitted, is_new=self.health.is_new)
         return data
+
+    def _files_now(self) -> object:
+        """Something that changes when the data does, but not when a log is renamed."""
+        with contextlib.suppress(PocketfedError, OSError):
+            assert self._data is not None
+            files = FORMATS[self._plan.manifest.schema.kind].files(self._data.path)
+            return sorted((status.st_size, status.st_mtime_ns) for status in map(Path.stat, files))
+        return self._trained_on
+
+
+def _answer(score: Score | None) -> TaskResult:
+    if score is None:
+        return TaskResult(Answer())
+    answer, content = encode_score(score)
+    return TaskResult.carrying(content, answer) if content else TaskResult(answer)
 
 
 @contextlib.contextmanager

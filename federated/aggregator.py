@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pocketfed.core.arrays import Vector, Words
 from pocketfed.core.errors import DivergedError, PocketfedError
 from pocketfed.core.randomness import sample
-from pocketfed.core.records import Positive, since
+from pocketfed.core.records import Positive, RecordError, since, with_values
 from pocketfed.core.settings import Settings
 from pocketfed.federated.backend import Backend, Quota, Script, Terms
 from pocketfed.federated.round_metrics import CohortMetrics, RoundMetrics
@@ -93,6 +93,14 @@ class Aggregator(ABC):
     def summand(self, update: LocalUpdate, terms: Terms) -> tuple[LocalUpdate, bool]:
         """If `is_secure`: what the words of `encode` stand for, and whether it was scaled down to fit."""
         raise NotImplementedError
+
+    def expect_devices(self, count: int) -> bool:
+        """Takes the fleet to have shrunk to `count` devices for good, if the settings allow so few."""
+        try:
+            self.settings = with_values(self.settings, {"fleet.min_devices": count})
+        except RecordError:
+            return False
+        return True
 
     def quota(self, eligible: int) -> Quota:
         return quota_for(self.settings, eligible=eligible)

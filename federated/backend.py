@@ -97,6 +97,14 @@ class Backend(ABC):
     def clients(self) -> Collection[str]:
         """The ids of the clients that are ready to train."""
 
+    @abstractmethod
+    def is_finished(self, checkpoint: "Checkpoint") -> bool: ...
+
+    def before_round(self, checkpoint: "Checkpoint") -> Script["Checkpoint"]:
+        """Waits until the next round is due, and returns what it starts from."""
+        yield from ()
+        return checkpoint
+
     def start(self, checkpoint: "Checkpoint") -> Script[None]:
         """Waits for clients to join."""
         yield from ()

@@ -30,6 +30,7 @@ class RunState:
     population: Whole | None = None
     latest: RoundMetrics | None = None
     best: BestRound | None = since(2, None)
+    rollbacks: Whole = since(2, 0)  # How many of the run's rollbacks training has followed.
 
 
 def is_finished(manifest: Manifest, latest: RoundMetrics | None) -> bool:
@@ -53,7 +54,7 @@ class Checkpoint:
     @classmethod
     def initial(cls, plan: Plan) -> "Checkpoint":
         manifest = plan.manifest
-        optimizer = {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in manifest.optimizer}
+        optimizer = manifest.initial_optimizer()
         return cls(
             manifest.model.flatten(plan.initial_weights),
             optimizer,
@@ -91,7 +92,9 @@ class Checkpoint:
             best = BestRound(metrics.round, evaluation.parts) if evaluation.parts else None
         else:
             earlier = self.best_weights
-        progress = RunState(limits=outcome.state, population=outcome.population, latest=metrics, best=best)
+        progress = replace(
+            self.progress, limits=outcome.state, population=outcome.population, latest=metrics, best=best
+        )
         return Checkpoint(weights, optimizer, progress, earlier)
 
     def charged(self, cost: RoundCost) -> "Checkpoint":

@@ -22,7 +22,8 @@ def run_rounds(
 ) -> Script[None]:
     """Trains from `checkpoint` until the run is finished, and then releases its best model."""
     yield from backend.start(checkpoint)
-    while not checkpoint.is_finished(manifest):
+    while not backend.is_finished(checkpoint):
+        checkpoint = yield from backend.before_round(checkpoint)
         checkpoint = yield from _run_round(manifest, checkpoint, backend, aggregator)
         yield from aggregator.after_round(backend)
     yield from backend.release(checkpoint)

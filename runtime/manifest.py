@@ -4,6 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
+
+from pocketfed.core.arrays import Vector
 from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching
 from pocketfed.core.settings import Settings
 from pocketfed.runtime.model_spec import ModelSpec
@@ -80,6 +83,9 @@ class Manifest:
     model_graph: BlobRef
     server_graph: BlobRef
     budget: Budget | None = None
+
+    def initial_optimizer(self) -> dict[str, Vector]:
+        return {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in self.optimizer}
 
     @property
     def uses_dp(self) -> bool:

@@ -27,7 +27,7 @@ from pocketfed.runtime.manifest import PLAN_FORMAT, BlobRef, Manifest
 
 MAX_GRAPH_BYTES = 2**30
 _MANIFEST, _MODEL, _SERVER = "manifest.json", "model.tflite", "server.tflite"
-_INITIAL, _KERAS = "initial.npz", "keras.zip"
+_INITIAL, _KERAS, _NEXT_SERVER = "initial.npz", "keras.zip", "server.next.tflite"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,11 @@ def write_plan(plan: Plan, folder: Path) -> None:
             write_atomically(draft / name, content)
 
 
-def rewrite_manifest(manifest: Manifest, folder: Path) -> None:
-    write_atomically(folder / _MANIFEST, to_json(manifest))
+def update_plan(plan: Plan, folder: Path) -> None:
+    """Rewrites a plan's manifest and its server graph. After a crash in between, `read_plan` finds either."""
+    write_atomically(folder / _NEXT_SERVER, plan.server_graph)
+    write_atomically(folder / _MANIFEST, to_json(plan.manifest))
+    (folder / _NEXT_SERVER).replace(folder / _SERVER)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -82,11 +85,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_plan(folder: Path) -> Plan:
-    manifest = read_manifest(folder)
+    manifest, server_graph = read_manifest(folder), _read(folder / _SERVER)
+    if BlobRef.of(server_graph) != manifest.server_graph and (folder / _NEXT_SERVER).exists():
+        server_graph = _read(folder / _NEXT_SERVER)
     plan = Plan(
         manifest,
         model_graph=_read(folder / _MODEL),
-        server_graph=_read(folder / _SERVER),
+        server_graph=server_graph,
         initial_weights=list(read_npz(folder / _INITIAL).values()),
         saved_keras=_read(folder / _KERAS),
     )

@@ -85,6 +85,9 @@ class SimulatedBackend(Backend):
     def clients(self) -> Collection[str]:
         return self._federation.sizes
 
+    def is_finished(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_finished(self._manifest)
+
     def start(self, checkpoint: Checkpoint) -> Script[None]:
         if checkpoint.rounds_done == 0:
             offer, graph = yield Work(lambda: pack(self._manifest, self._run.plan.model_graph))

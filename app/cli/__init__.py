@@ -10,6 +10,8 @@ COMMANDS = {
     "serve": "coordinate a fleet through a broker",
     "device": "join a fleet and train on this device's data",
     "status": "show who is online, training, slow or rejected, and why",
+    "releases": "list the models that went into use on devices",
+    "rollback": "put an earlier release back into use",
     "broker": "set up Mosquitto with TLS and a login for each device",
     "predict": "use a trained model, offline",
     "package": "write a trained model for apps",

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 from pocketfed.broker.transport.address import resolve_access
 from pocketfed.cli.options import Broker, FleetName, JoinFile, Option
 from pocketfed.cli.progress import showing_notices
-from pocketfed.core.errors import PocketfedError
-from pocketfed.edge_client.runner import Permission, command_hook, run_device
-from pocketfed.edge_client.state import DeviceState, default_state
+from pocketfed.edge_client.runner import DeviceOptions, command_hook, run_device
 
 
 def device(
-    data: Annotated[str | Path, Option("PATH", "a file or a folder of examples")],
+    data: Annotated[
+        str | Path | None, Option("PATH", "a file or a folder of examples (without: only take models)")
+    ] = None,
     *,
     broker: Broker = None,
     id: Annotated[str | None, Option("ID", "this device's name in the fleet")] = None,
@@ -26,31 +26,32 @@ def device(
     threads: Annotated[int, Option("N", "for training (default: 1)")] = 1,
     when: Callable[[], bool] | None = None,
     secure_cohort: Annotated[int | None, Option("N", "send updates only in secure sums of N or more")] = None,
+    forever: Annotated[bool, Option("--forever", "stay through the end of runs and changes of plan")] = False,
+    personalize: Annotated[
+        bool, Option("--personalize", "adapt each model to this device's data, if that helps")
+    ] = False,
 ) -> Path:
     """Train on `data` for a fleet until its run is finished, and return the folder that holds the model.
 
     Give a `broker` URL and an `id`, or a `join` file. Training uses at most `threads` threads, and happens
     only while `when()` is true, which is asked every few seconds. With `secure_cohort`, its update
-    leaves only inside a secure sum of at least so many devices.
+    leaves only inside a secure sum of at least so many devices. With `forever`, it stays for the next run,
+    and waits for a broker that is not up yet. With `personalize`, it adapts each model that it is given
+    to its own data, and predicts with the result if that is better; nothing of this leaves the device.
     """
     access = resolve_access(broker=broker, join=join, fleet=fleet)
-    name = access.id if id is None else id
-    if name is None:
-        raise PocketfedError("give the device an id, with --id ID or a device's join file")
-    if threads < 1:
-        raise PocketfedError(f"threads must be 1 or more, not {threads}")
-    folder = default_state(access) if state is None else Path(state)
-    with Permission(when) as permission:
-        run_device(
-            name,
-            Path(data),
-            access,
-            DeviceState(folder),
-            threads=threads,
-            may_train=permission.is_granted,
-            secure_cohort=secure_cohort,
-        )
-    return folder
+    options = DeviceOptions.of(
+        access,
+        id,
+        state,
+        threads=threads,
+        when=when,
+        secure_cohort=secure_cohort,
+        forever=forever,
+        personalize=personalize,
+    )
+    run_device(options, None if data is None else Path(data))
+    return options.state.folder
 
 
 def main(

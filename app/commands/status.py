@@ -31,7 +31,11 @@ def main(run: Path, json: Annotated[bool, Option("--json", "print JSON instead o
         activity += f", with the model of round {fleet.best_round or fleet.rounds_done:,}"
     elif not fleet.running and fleet.phase is not Phase.FAILED:
         activity = f"the coordinator is not running; it was last {activity}"
-    print(f"fleet {fleet.fleet}: {fleet.rounds_done:,} of {fleet.rounds:,} rounds done; {activity}")
+    done = f"{fleet.rounds_done:,}" if fleet.forever else f"{fleet.rounds_done:,} of {fleet.rounds:,}"
+    print(f"fleet {fleet.fleet}: {done} rounds done; {activity}")
+    if fleet.forever and fleet.release is not None:
+        users = sum(device.has_release for device in fleet.devices)
+        print(f"release {fleet.release}, of round {fleet.best_round:,}, is in use on {users:,} devices")
     states = Counter(device.state for device in fleet.devices)
     print(
         ", ".join(f"{number:,} {state}" for state, number in states.most_common()) or "no device has joined"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pocketfed.broker.coordinator.machine import CoordinatorMachine, Until
+from pocketfed.broker.coordinator.releasing import Releaser
 from pocketfed.broker.coordinator.task_group import AnswerHandler, DeadlinePolicy, TaskGroup
 from pocketfed.broker.protocol.messages import (
     Answer,
@@ -26,6 +27,7 @@ from pocketfed.broker.protocol.messages import (
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError
+from pocketfed.federated.aggregator import Aggregator
 from pocketfed.federated.backend import (
     Acceptor,
     Accumulator,
@@ -44,6 +46,7 @@ from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
 from pocketfed.federated.metrics import Score
 from pocketfed.federated.round_metrics import RoundCost
+from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.federated.secagg.formats import KEYS_BYTES, STEPS, FixedPoint, Step
 from pocketfed.runtime.litert import OptimizerState, ServerStep
 from pocketfed.runtime.local_update import LocalUpdate
@@ -64,7 +67,9 @@ class Phase(StrEnum):
     EVALUATING = auto()
     COMMITTING = auto()
     RELEASING = auto()
+    RESTING = auto()
     FINISHED = auto()
+    STOPPED = auto()
     FAILED = auto()
 
 
@@ -76,6 +81,8 @@ class Services:
     evaluate: Callable[[Vector], Score | None]
     commit: Callable[[Checkpoint], None]
     restate: Callable[[Checkpoint], None]
+    releases: ReleaseStore
+    time: Callable[[], int]  # Unix seconds.
 
 
 class FleetBackend(Backend):
@@ -84,11 +91,12 @@ class FleetBackend(Backend):
     is_simulated = False
 
     def __init__(
-        self, dispatcher: "Dispatcher", manifest: Manifest, services: Services, *, rehearsal: int | None
+        self, dispatcher: "Dispatcher", aggregator: Aggregator, services: Services, *, rehearsal: int | None
     ) -> None:
-        self._dispatcher, self._machine, self._manifest = dispatcher, dispatcher.machine, manifest
+        self._dispatcher, self._machine = dispatcher, dispatcher.machine
+        self._aggregator, self._manifest = aggregator, aggregator.manifest
+        self.releaser = Releaser(dispatcher, aggregator, services)
         self._services, self._rehearsal, self.is_local = services, rehearsal, bool(rehearsal)
-        self._published: Vector | None = None
         self._round_started = 0.0
         # For `status`.
         self.phase, self.activity = Phase.STARTING, "starting"
@@ -98,6 +106,9 @@ class FleetBackend(Backend):
     @property
     def clients(self) -> Collection[str]:
         return self._machine.roster.ready
+
+    def is_finished(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_finished(self._manifest)
 
     def start(self, checkpoint: Checkpoint) -> Script[None]:
         machine, least = self._machine, self._manifest.settings.fleet.min_devices or 1
@@ -136,9 +147,7 @@ class FleetBackend(Backend):
         self.capped |= capped
 
     def publish(self, weights: Vector) -> Script[Vector]:
-        if weights is not self._published:
-            self._published = weights
-            yield from self._dispatcher.publish(weights, final=False)
+        yield from self._dispatcher.publish(weights, final=False)
         return self._dispatcher.downlink.model.weights
 
     def train(
@@ -189,16 +198,10 @@ class FleetBackend(Backend):
 
     def evaluate(self, weights: Vector, clients: list[str], number: int) -> Script[Evaluation]:
         self.enter(Phase.EVALUATING)
-        spec, dispatcher, scores = self._manifest.model, self._dispatcher, dict[str, Score]()
-
-        def take(device: str, answer: Answer, content: bytes) -> None:
-            if answer.examples:  # Otherwise it has no validation rows.
-                scores[device] = decode_score(answer, content, spec)
-
+        scores: dict[str, Score] = {}
         if clients:
             yield from self.publish(weights)
-            task = dispatcher.task("evaluate", round=number)
-            yield from dispatcher.assign(task, clients, take, max_bytes=most_score_bytes(spec))
+            scores, _ = yield from self._dispatcher.evaluate(clients, number)
         on_server = yield Work(lambda: self._services.evaluate(weights))
         return Evaluation(on_server, scores, asked=len(clients))
 
@@ -214,17 +217,24 @@ class FleetBackend(Backend):
         return checkpoint
 
     def release(self, checkpoint: Checkpoint) -> Script[None]:
-        """Those who join meanwhile get the model too."""
+        """Hands out the best model, unless the one in use is better, also to those who join meanwhile."""
         self.enter(Phase.RELEASING, "handing out the final model")
-        members, dispatcher, told = self._machine.roster.members, self._dispatcher, set[str]()
-        yield from dispatcher.publish(checkpoint.best_weights, final=True)
+        members, dispatcher, store = self._machine.roster.members, self._dispatcher, self._services.releases
+        index, done = (yield Work(store.index)), checkpoint.rounds_done
+        if index.considered < done:
+            followed = dataclasses.replace(checkpoint.progress, rollbacks=index.rollbacks)
+            final = dataclasses.replace(checkpoint, progress=followed)
+            yield from self.releaser.consider(final, final.best_weights, final.best_round, is_final=True)
+            index = yield Work(lambda: store.note(rollbacks=followed.rollbacks, considered=done))
+        self.releaser.index, release, told = index, index.current or index.releases[-1], set[str]()
+        self._machine.offer_release(None)
+        yield from dispatcher.publish((yield Work(lambda: store.weights(release))), final=True)
         while online := [
             device for device, member in members.items() if member.online and device not in told
         ]:
             told.update(online)
-            yield from dispatcher.assign(
-                dispatcher.task("finish", round=checkpoint.best_round), online, lambda *_: None
-            )
+            task = dispatcher.task("finish", round=release.round, withheld=release.withheld)
+            yield from dispatcher.assign(task, online, lambda *_: None)
         charged = checkpoint.charged(self._machine.cost)
         yield Work(lambda: self._services.restate(charged))
         self.enter(Phase.FINISHED)
@@ -260,6 +270,8 @@ class Dispatcher:
 
     def __init__(self, machine: CoordinatorMachine, manifest: Manifest, policy: DeadlinePolicy) -> None:
         self.machine, self.downlink, self._policy = machine, Downlink(manifest), policy
+        self._spec = manifest.model
+        self._published: tuple[Vector | None, bool] = None, False
         self._is_compressed = manifest.settings.compression.level != "none"
 
     def publish(self, weights: Vector, *, final: bool) -> Script[None]:
@@ -267,7 +279,24 @@ class Dispatcher:
             self.downlink.publish(weights, final=final)
             return Blob.of(self.downlink.whole)
 
-        self.machine.blobs.put_model((yield Work(encode)))
+        if weights is not self._published[0] or final != self._published[1]:
+            self._published = weights, final
+            self.machine.blobs.put_model((yield Work(encode)))
+
+    def evaluate(
+        self, devices: list[str], number: int, *, in_use: bool = False
+    ) -> Script[tuple[dict[str, Score], int]]:
+        """The scores of the published model, or of the one `in_use`, and how many devices did not answer."""
+        scores = {}
+
+        def take(device: str, answer: Answer, content: bytes) -> None:
+            if answer.examples:  # Otherwise it has nothing to evaluate.
+                scores[device] = decode_score(answer, content, self._spec)
+
+        task = self.task("evaluate", round=number)
+        task = dataclasses.replace(task, model=None, in_use=True) if in_use else task
+        group = yield from self.assign(task, devices, take, max_bytes=most_score_bytes(self._spec))
+        return scores, len(devices) - len(group.accepted)
 
     def task(self, kind: TaskKind, **terms: Any) -> DeviceTask:
         return DeviceTask(token=new_token(), kind=kind, model=self.downlink.model.id, **terms)
@@ -283,7 +312,9 @@ class Dispatcher:
     ) -> Script[TaskGroup]:
         """Give `devices` one task that starts from the current model, and wait for their answers."""
         blobs, members = self.machine.blobs, self.machine.roster.members
-        held = {members[device].status.holds for device in devices} - {task.model}
+        held = {members[device].status.holds for device in devices if task.model and device in members} - {
+            task.model
+        }
         bases = [base for base in held if self._is_compressed and base and not blobs.has_difference(base)]
         if bases:
             found = yield Work(lambda: {base: self.downlink.difference(base) for base in bases})

@@ -6,21 +6,26 @@ answer, or a condition (`Until`).
 
 import base64
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pocketfed.broker.coordinator.membership import MAX_MEMBERS, Admission, LeaderElection, RivalError, Roster
+from pocketfed.broker.coordinator.rate_limit import FloodGuard, RateLimit
 from pocketfed.broker.coordinator.task_group import TaskGroup
 from pocketfed.broker.coordinator.transfers import BlobStore, Uploads
 from pocketfed.broker.protocol import messages
 from pocketfed.broker.protocol.machine import Job, Machine, Publication
-from pocketfed.broker.protocol.messages import Beacon, Chunk, Orders, Receipt, Status, Want
+from pocketfed.broker.protocol.messages import Beacon, Chunk, DeviceTask, Orders, Receipt, Status, Want
 from pocketfed.broker.protocol.timing import BackoffTimer, Timing
 from pocketfed.broker.protocol.topics import DOT, Topics
+from pocketfed.broker.protocol.transfer import Blob, chunk_count
 from pocketfed.core.errors import PeerError, PocketfedError
 from pocketfed.federated.backend import Script, Work
 from pocketfed.federated.round_metrics import RoundCost
+
+_REPLIES = 10  # The messages that a task may take, besides its chunks.
 
 
 @dataclass(frozen=True)
@@ -30,20 +35,25 @@ class Until:
 
 class CoordinatorMachine(Machine):
     script: Script[None]  # It starts once this coordinator has the fleet.
+    is_forever = False
+    timer: tuple[float, Callable[[float], None]] | None = None  # A time, and what to call once it has come.
 
     def __init__(self, *, topics: Topics, timing: Timing, election: LeaderElection, blobs: BlobStore) -> None:
         super().__init__(subscriptions=(topics.every_up, topics.beacon), probes=topics.self_test)
         self.roster = Roster(coordinator=election.token, plan=messages.short(blobs.offer.ref), timing=timing)
-        self.now = 0.0
+        self.now, self.started = 0.0, math.inf
         self.cost = RoundCost()
         self.group: TaskGroup | None = None
         self._topics, self.timing, self._election, self.blobs = topics, timing, election, blobs
+        self.rate_limit = RateLimit(plan_chunks=blobs.plan_chunks, most_senders=MAX_MEMBERS)
+        self.flood_guard = FloodGuard()
         self._serial = 0
         self._uploads = Uploads(timing, lambda: self._serial)
         self._dotless: set[str] = set()  # Devices that have to escape the dots in their topics.
         self._until: Until | None = Until(lambda: election.is_serving)
 
     def connected(self, now: float) -> None:
+        self.started = min(self.started, now)
         self._election.listen(now)
         self.roster.restart_absence_timers(now)
         if self.group is not None:
@@ -59,6 +69,10 @@ class CoordinatorMachine(Machine):
             self._send_beacon()
         if self._sweep.is_due(now):
             self.roster.sweep(now)
+            self._listen_to(self.flood_guard.senders(self.roster.members, self.rate_limit.sweep(now), now))
+        if self.timer is not None and now >= self.timer[0]:
+            action, self.timer = self.timer[1], None
+            action(now)
         if self.group is not None:
             self._cancel(self.group, self.group.expired(self.roster.can_answer, now))
             for device, wait in self.group.pending.items():
@@ -76,7 +90,12 @@ class CoordinatorMachine(Machine):
         self.now = now
         device = self._topics.sender(topic)
         if device is not None:
+            if not self.rate_limit.admits(device, now):
+                if self.rate_limit.dropped(device) == 1 and device not in self.flood_guard.excluded:
+                    self.notices.append(f"device {device} sends too many messages; the excess is ignored")
+                return
             self.cost.bytes_up += len(payload)
+            self.flood_guard.hear(device)
         try:
             message = messages.decode(payload)
             if isinstance(message, Beacon) and topic == self._topics.beacon:
@@ -92,6 +111,15 @@ class CoordinatorMachine(Machine):
             if member := self.roster.members.get(device or ""):
                 member.remark = f"sent a malformed message: {fault}"
         self._proceed()
+
+    def offer_release(self, release: tuple[DeviceTask, Blob] | None) -> None:
+        """Tells every device of the model that is now in use. One that is offline hears when it returns."""
+        before, self.blobs.release = self.blobs.release, release
+        if release is not None and (before is None or before[0] != release[0]):
+            for device, member in self.roster.members.items():
+                if member.online:
+                    self.rate_limit.grant(device, _REPLIES + chunk_count(release[1].ref.size), self.now)
+                    self._order(device)
 
     def close(self, fault: BaseException | None) -> None:
         self._chunks.clear()
@@ -112,8 +140,21 @@ class CoordinatorMachine(Machine):
             member.sent.append((chunk.blob, chunk.index, self._serial))
         return super()._publication_of(self._down(key), chunk)
 
+    def _listen_to(self, devices: set[str] | None) -> None:
+        ups = (
+            [self._topics.every_up]
+            if devices is None
+            else [self._spelt(self._topics.up(d), d) for d in sorted(devices)]
+        )
+        if self.subscriptions != (wanted := (*ups, self._topics.beacon)):
+            self.subscriptions = wanted
+            if devices is None:
+                self._send_beacon()  # Devices that are not members answer it at once.
+
     def _down(self, device: str) -> str:
-        topic = self._topics.down(device)
+        return self._spelt(self._topics.down(device), device)
+
+    def _spelt(self, topic: str, device: str) -> str:
         return topic.replace(".", DOT) if device in self._dotless else topic
 
     def _hear(self, device: str, message: messages.Message) -> None:
@@ -206,6 +247,7 @@ class CoordinatorMachine(Machine):
         member.receipt = Receipt(
             task=task.token, outcome="rejected" if rejection else "accepted", reason=rejection
         )
+        member.has_finished = task.kind == "finish"
         if task.kind == "train":
             member.rejection = rejection
             member.accepted += rejection is None
@@ -235,7 +277,9 @@ class CoordinatorMachine(Machine):
             self._until = step
         else:
             self.group = step
-            for device in step.pending:
+            for device, wait in step.pending.items():
+                chunks = self.blobs.chunks_for(wait.task) + chunk_count(step.max_blob_bytes)
+                self.rate_limit.grant(device, _REPLIES + 2 * chunks, self.now)
                 self._order(device)
 
     def _on_work_done(self, result: Any, now: float) -> None:
@@ -284,6 +328,8 @@ class CoordinatorMachine(Machine):
             task=task,
             receipt=member.receipt if task is None else None,
             twins=member.twins,
+            forever=self.is_forever,
+            release=self.blobs.release_for(member.status),
         )
 
     def _send_orders(self, device: str, status: Status, **content: Any) -> None:

@@ -10,7 +10,7 @@ from pocketfed.broker.protocol.timing import Timing
 from pocketfed.core.errors import PocketfedError
 
 MAX_MEMBERS = 100_000
-_FORGET_SECONDS = 7 * 24 * 3600
+FORGET_SECONDS = 7 * 24 * 3600
 _ANSWER_SECONDS = 0.1
 
 
@@ -36,6 +36,7 @@ class Member:
     rejection: str | None = None  # Stands until an update is accepted again.
     remark: str | None = None
     accepted: int = 0
+    has_finished: bool = False
     # The last chunks sent: the blob, the index, and the serial of the orders that went just before.
     sent: deque[tuple[str, int, int]] = field(default_factory=lambda: deque(maxlen=MAX_WINDOW))
 
@@ -91,7 +92,7 @@ class Roster:
         for device, member in list(self.members.items()):
             if now - member.seen > self._timing.absence:
                 self._mark(device, online=False)
-            if now - member.seen > _FORGET_SECONDS:
+            if now - member.seen > FORGET_SECONDS:
                 del self.members[device]
 
     def is_online(self, device: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pocketfed.broker.coordinator.backend import FleetBackend, Phase
 from pocketfed.broker.coordinator.machine import CoordinatorMachine
-from pocketfed.broker.coordinator.membership import Member
+from pocketfed.broker.coordinator.membership import FORGET_SECONDS, Member
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.files import read_json, to_json, write_atomically
 from pocketfed.core.records import since
@@ -36,6 +36,7 @@ class DevicePhase(StrEnum):
     SLOW = auto()
     REJECTED = auto()
     OFFLINE = auto()
+    FINISHED = auto()
 
 
 _DOING = {"train": DevicePhase.TRAINING, "evaluate": DevicePhase.SCORING, "finish": DevicePhase.FETCHING}
@@ -49,6 +50,7 @@ class DeviceStatus:
     updates: int | None
     omitted_rows: int = since(2, 0)
     omitted_files: int = since(2, 0)
+    has_release: bool = since(2, False)  # Whether it predicts with the release in use.
 
     @property
     def remarks(self) -> str:
@@ -73,6 +75,9 @@ class FleetStatus:
     devices: tuple[DeviceStatus, ...]
     best_round: int | None = since(2, None)
     phase: Phase = since(2, Phase.STARTING)  # `activity` says the same in words.
+    connected: bool = since(2, True)  # To the broker.
+    forever: bool = since(2, False)
+    release: int | None = since(2, None)  # The number of the one in use.
 
 
 def snapshot(
@@ -82,31 +87,75 @@ def snapshot(
     *,
     fleet: str,
     manifest: Manifest,
+    earlier: dict[str, DeviceStatus] | None = None,
 ) -> FleetStatus:
-    """The fleet's state now. Under differential privacy it does not say who is sampled, nor how many."""
+    """The fleet's state now. Under differential privacy it does not say who is sampled, nor how many.
+
+    What an `earlier` coordinator of the run knew of a device stands until this one knows better.
+    """
+    before, release = earlier or {}, machine.blobs.release
 
     def describe(device: str, member: Member) -> DeviceStatus:
+        status, known = member.status, before.get(device)
+        has_release = release is not None and status.in_use == release[0].model
         if manifest.uses_dp:
-            return DeviceStatus(
-                device, DevicePhase.ONLINE if member.online else DevicePhase.OFFLINE, "", None
-            )
+            state = DevicePhase.ONLINE if member.online else DevicePhase.OFFLINE
+            return DeviceStatus(device, state, "", None, has_release=has_release)
         state, why = _describe(machine, device, member, backend.capped.get(device))
+        if (
+            state is DevicePhase.ONLINE
+            and device in checkpoint.progress.limits.rejected
+            and not member.accepted
+        ):
+            state, why = DevicePhase.REJECTED, known.why if known else "its last update was rejected"
+        if dropped := machine.rate_limit.dropped(device):
+            why = "; ".join(filter(None, [why, f"it sends too many messages, and {dropped:,} were ignored"]))
+        updates = member.accepted + ((known.updates or 0) if known else 0)
         return DeviceStatus(
-            device, state, why, member.accepted, member.status.omitted_rows, member.status.omitted_files
+            device, state, why, updates, status.omitted_rows, status.omitted_files, has_release
         )
 
-    group = None if manifest.uses_dp else machine.group
+    devices = {device: describe(device, member) for device, member in machine.roster.members.items()}
+    if machine.now - machine.started > FORGET_SECONDS:
+        before.clear()
+    for device in machine.flood_guard.excluded:
+        flooding = DeviceStatus(
+            device, DevicePhase.REJECTED, "it floods the broker, and is not listened to", None
+        )
+        devices[device] = flooding
+    for device in before.keys() - devices.keys():
+        devices[device] = _absent(before[device])
+    group, current = None if manifest.uses_dp else machine.group, backend.releaser.index.current
+    connected = machine.is_connected or backend.phase in (Phase.FINISHED, Phase.STOPPED, Phase.FAILED)
     return FleetStatus(
         fleet=fleet,
         phase=backend.phase,
-        activity=backend.activity,
-        best_round=checkpoint.best_round or None,
+        activity=backend.activity if connected else "waiting for the broker",
+        connected=connected,
+        forever=machine.is_forever,
+        release=None if current is None else current.number,
+        best_round=current.round
+        if current and (machine.is_forever or backend.phase is Phase.FINISHED)
+        else checkpoint.best_round or None,
         rounds_done=checkpoint.rounds_done,
         rounds=manifest.settings.training.rounds,
-        received=0 if group is None else len(group.accepted),
-        goal=0 if group is None else group.goal,
-        devices=tuple(describe(*item) for item in sorted(machine.roster.members.items())),
+        received=0 if group is None or not connected else len(group.accepted),
+        goal=0 if group is None or not connected else group.goal,
+        devices=tuple(devices[device] for device in sorted(devices)),
     )
+
+
+def devices_of_last_time(run: Path) -> dict[str, DeviceStatus]:
+    """What the run's previous coordinator last knew of each device."""
+    with contextlib.suppress(PocketfedError):
+        return {device.id: device for device in read_status(run).devices}
+    return {}
+
+
+def _absent(device: DeviceStatus) -> DeviceStatus:
+    if device.state in (DevicePhase.REJECTED, DevicePhase.OFFLINE, DevicePhase.FINISHED):
+        return device
+    return dataclasses.replace(device, state=DevicePhase.OFFLINE, why="it has not returned since the restart")
 
 
 def write_status(run: Path, status: FleetStatus) -> None:
@@ -128,11 +177,13 @@ def _describe(
     group, receipt, status = machine.group, member.receipt, member.status
     if status.problem is not None:
         return DevicePhase.REJECTED, _PROBLEMS[status.problem]
+    if member.has_finished and not member.online:
+        return DevicePhase.FINISHED, "it has the final model"
     if not member.online:
         rejected = "" if member.rejection is None else f"; its last update was rejected: {member.rejection}"
         return DevicePhase.OFFLINE, ("it left" if status.leaving else "its heartbeats stopped") + rejected
     if status.resting:
-        return DevicePhase.RESTING, "its owner does not allow training now"
+        return DevicePhase.RESTING, "it has no data, or its owner does not allow training now"
     if device not in machine.roster.ready:
         return DevicePhase.JOINING, "fetching the plan"
     if member.rejection is not None:

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pocketfed.broker.protocol.messages import MODEL_TASKS, DeviceTask, Want, short
+from pocketfed.broker.protocol.messages import DeviceTask, Status, Want, short
 from pocketfed.broker.protocol.timing import Timing
-from pocketfed.broker.protocol.transfer import Blob, Download
+from pocketfed.broker.protocol.transfer import Blob, Download, chunk_count
 from pocketfed.runtime.manifest import BlobRef
 
 MAX_BYTES = 64 * 2**20
@@ -103,6 +103,8 @@ class BlobStore:
 
     def __init__(self, offer: Blob, graph: Blob) -> None:
         self.offer, self._plan = offer, (offer, graph)
+        self.plan_chunks = sum(chunk_count(blob.ref.size) for blob in self._plan)
+        self.release: tuple[DeviceTask, Blob] | None = None  # The model in use, which is always on offer.
         self._whole: Blob | None = None
         self._differences: dict[str, Blob] = {}
         self._index()
@@ -123,11 +125,23 @@ class BlobStore:
         return base in self._differences
 
     def find(self, name: str) -> Blob | None:
-        return self._blobs.get(name)
+        is_release = self.release is not None and name == short(self.release[1].ref)
+        return self.release[1] if self.release and is_release else self._blobs.get(name)
+
+    def release_for(self, status: Status) -> DeviceTask | None:
+        """The task that brings a device to the release in use, unless it is there."""
+        if self.release is None or status.in_use == (task := self.release[0]).model:
+            return None
+        return dataclasses.replace(task, blob=None) if status.holds == task.model else task
+
+    def chunks_for(self, task: DeviceTask) -> int:
+        """The most chunks that a device has to fetch for a task."""
+        ref = task.blob or (self._whole and self._whole.ref)
+        return chunk_count(ref.size) if ref else 0
 
     def tailored(self, task: DeviceTask, holds: str | None) -> DeviceTask:
         """The task with the least download that brings a device from the model it `holds` to the task's."""
-        if task.kind not in MODEL_TASKS or task.model == holds or self._whole is None:
+        if task.model is None or task.model == holds or self._whole is None:
             return task
         if holds in self._differences:
             return dataclasses.replace(task, base=holds, blob=self._differences[holds].ref)

@@ -30,12 +30,14 @@ class Job:
 class Machine(ABC):
     """One end of the protocol. It reads no clock, socket or file; a PocketfedError from it ends it."""
 
+    waits_for_broker = False  # Whether a broker that cannot be reached at the start is waited for.
+
     def __init__(self, *, subscriptions: tuple[str, ...], probes: tuple[str, ...]) -> None:
         self.subscriptions = subscriptions
         self.probes = probes  # Topics on which the transport proves access before it calls `connected`.
         self.jobs: deque[Job] = deque()
         self.notices: deque[str] = deque(maxlen=1000)
-        self.is_finished = False
+        self.is_finished = self.is_connected = False  # The transport sets the second.
         self._control: deque[Publication] = deque(maxlen=_MAX_QUEUED)
         self._chunks = ChunkQueue()
 

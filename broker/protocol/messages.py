@@ -50,8 +50,7 @@ CHUNK_BYTES = MAX_MESSAGE_BYTES - CHUNK_OVERHEAD
 
 Token = Annotated[str, matching("[0-9a-f]{16}", "16 lower-case hexadecimal digits")]
 Base64 = Annotated[str, matching("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", "Base64")]
-TaskKind = Literal["train", "evaluate", "finish", Step]
-MODEL_TASKS = ("train", "evaluate", "finish")
+TaskKind = Literal["train", "evaluate", "finish", "release", Step]
 Problem = Literal["data", "plan", "training"]
 
 
@@ -95,6 +94,8 @@ class DeviceTask:
     cohort: Count | None = None
     limit: Positive | None = None
     clip: Positive | None = None
+    in_use: bool = False  # With `evaluate`: not `model`, but the model that the device predicts with.
+    withheld: bool = False  # With `finish`: keep `model` only if there is none in use.
 
 
 def secure_terms(task: DeviceTask, plan: BlobRef, model: PublishedModel) -> bytes:
@@ -139,6 +140,8 @@ class Status:
     problem: Problem | None = None
     omitted_rows: Whole = 0
     omitted_files: Whole = 0
+    in_use: Token | None = None
+    new_data: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +158,8 @@ class Orders:
     task: DeviceTask | None = None
     receipt: Receipt | None = None
     twins: Whole = 0
+    forever: bool = False
+    release: DeviceTask | None = None  # It goes before `task`.
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def backoff(failures: int) -> float:
 
 
 class Connection:
-    """A broker that cannot be reached at the start is an error; one that goes away later is waited for."""
+    """A broker that goes away is waited for. One that is missing at the start is an error, as a rule."""
 
     def __init__(self, machine: Machine, access: Access, selector: selectors.BaseSelector) -> None:
         self.machine = machine
@@ -55,7 +55,7 @@ class Connection:
         self._endpoint = parse_url(access.broker)
         self._state = _State.DOWN
         self._since = self._retry_at = 0.0
-        self._failures = 0
+        self._failures, self._waiting_because = 0, ""
         self._has_answered = self._has_been_up = False
         self._unproven = set(machine.probes)
         self._probe = encode(Probe(new_token()))
@@ -110,6 +110,8 @@ class Connection:
 
     def flush(self, now: float) -> None:
         """Send while the socket takes it. The rest stays with the machine, which knows what goes first."""
+        if self._state is _State.UP and self._subscribed is not self.machine.subscriptions:
+            self._resubscribe()
         if self._client.want_write():
             self._client.loop_write()
         while self._state is _State.UP and self._client.socket() and not self._client.want_write():
@@ -158,9 +160,12 @@ class Connection:
             return
         self._has_answered = True
         self._enter(_State.SUBSCRIBING, now)
+        self._subscribed = self.machine.subscriptions
         self._client.subscribe([(self._spelt(topic), 0) for topic in self._subscriptions()])
 
     def _on_grant(self, codes: list[Any], now: float) -> None:
+        if self._state is not _State.SUBSCRIBING:
+            return
         for topic, code in zip(self._subscriptions(), codes, strict=False):
             if code.is_failure:
                 if "." in topic and self._escape_dots(now):
@@ -186,6 +191,14 @@ class Connection:
             self._unproven.discard(topic)
             if not self._unproven:
                 self._come_up(now)
+
+    def _resubscribe(self) -> None:
+        """Follows a change in the machine's subscriptions, the new ones first so that nothing is missed."""
+        before, self._subscribed = set(self._subscribed), self.machine.subscriptions
+        for topic in set(self._subscribed) - before:
+            self._client.subscribe(self._spelt(topic))
+        for topic in before - set(self._subscribed):
+            self._client.unsubscribe(self._spelt(topic))
 
     def _escape_dots(self, now: float) -> bool:
         """Start again with the other spelling, unless that has been tried or this one has worked."""
@@ -223,7 +236,11 @@ class Connection:
         if not self._has_answered:
             if self._state is _State.LOGGING_IN and not self._endpoint.tls:
                 cause += "; if this port has TLS, write mqtts://"
-            raise PocketfedError(f"cannot reach the broker at {self._endpoint}: {cause}")
+            if not self.machine.waits_for_broker:
+                raise PocketfedError(f"cannot reach the broker at {self._endpoint}: {cause}")
+            if cause != self._waiting_because:
+                self._waiting_because = cause
+                log.warning("waiting for the broker at %s: %s", self._endpoint, cause)
         if self._state is _State.UP:
             log.warning("lost the broker (%s); reconnecting", cause)
             if now - self._since > _STABLE_SECONDS:
@@ -242,7 +259,7 @@ class Connection:
         return PocketfedError(f"the broker at {self._endpoint} {how}; check its ACL, the fleet and the id")
 
     def _enter(self, state: _State, now: float) -> None:
-        self._state, self._since = state, now
+        self._state, self._since, self.machine.is_connected = state, now, state is _State.UP
 
     def _disconnect(self) -> None:
         self._events.clear()

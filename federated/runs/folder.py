@@ -8,16 +8,17 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.arrays import Array, Examples, Vector
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import fingerprint, read_json, read_npz
-from pocketfed.core.records import Whole, read_record
+from pocketfed.core.records import Count, Whole, read_record, since
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.round_metrics import RoundMetrics
+from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.runtime.manifest import Digest, Manifest
 from pocketfed.runtime.plan import Plan, read_manifest, read_plan
 
-RUN_FORMAT: Literal[1] = 1
+RUN_FORMAT = 2
 RECORD, PLAN, CHECKPOINT = "run.json", "plan", "checkpoint.npz"
 METRICS, WEIGHTS, LOCK = "metrics.jsonl", "weights.npz", ".lock"
 
@@ -32,14 +33,26 @@ class ClientMix:
     counts: tuple[Whole, ...]
 
 
+@dataclass(frozen=True)
+class SettingChange:
+    """A setting that was changed on resuming, and the first round with its new value."""
+
+    round: Count
+    key: str
+    was: float | None
+    now: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
     """`test` is the test set's fingerprint. `label_mix` is known only where the data is on this machine."""
 
-    format: Literal[1] = RUN_FORMAT
+    format: Literal[1, 2] = 1
     kind: RunKind
     test: Digest | None
     label_mix: tuple[ClientMix, ...] = ()
+    forever: bool = since(2, False)  # Whether it was last served with --forever.
+    changes: tuple[SettingChange, ...] = since(2, ())
 
     @classmethod
     def of(
@@ -88,14 +101,27 @@ class Run:
         """The latest weights, ready for Keras's `set_weights`."""
         return list(read_npz(self.path / WEIGHTS).values())
 
+    def delivered(self) -> tuple[int, Vector]:
+        """The round and the weight vector of the model that devices, `predict` and `package` get.
+
+        That is the release in use, or until there is one, the best round so far.
+        """
+        store, checkpoint = ReleaseStore(self.path), self.checkpoint()
+        index = store.index()
+        if (release := index.current) and (
+            self.record().forever or index.considered >= checkpoint.rounds_done
+        ):
+            return release.round, store.weights(release)
+        return checkpoint.best_round, checkpoint.best_weights
+
     def best_round(self) -> int:
-        """The round whose model devices, `predict` and `package` get: the best by validation."""
-        return self.checkpoint().best_round
+        """The round of the model that is delivered."""
+        return self.delivered()[0]
 
     def best_weights(self) -> list[Array]:
-        """That round's weights, ready for Keras's `set_weights`."""
+        """That model's weights, ready for Keras's `set_weights`."""
         plan = self.plan()
-        return plan.manifest.model.unflatten(self.checkpoint().best_weights, plan.initial_weights)
+        return plan.manifest.model.unflatten(self.delivered()[1], plan.initial_weights)
 
     def metrics(self) -> list[RoundMetrics]:
         """One entry for each round, in order."""

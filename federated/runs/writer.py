@@ -18,13 +18,28 @@ from filelock import FileLock, Timeout
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.experiment import in_effect
 from pocketfed.core.files import remove_drafts, to_json, to_npz, write_atomically
-from pocketfed.core.records import differences, plain
+from pocketfed.core.records import differences, plain, with_values
 from pocketfed.core.settings import Settings
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.round_metrics import RoundMetrics
-from pocketfed.federated.runs.folder import CHECKPOINT, LOCK, METRICS, PLAN, RECORD, WEIGHTS, Run, RunRecord
+from pocketfed.federated.runs.folder import (
+    CHECKPOINT,
+    LOCK,
+    METRICS,
+    PLAN,
+    RECORD,
+    WEIGHTS,
+    Run,
+    RunRecord,
+    SettingChange,
+)
 from pocketfed.runtime.manifest import Manifest
-from pocketfed.runtime.plan import Plan, rewrite_manifest, write_plan
+from pocketfed.runtime.plan import Plan, update_plan, write_plan
+
+ADJUSTABLE = (
+    *("training.learning_rate", "training.learning_rate_decay", "server.learning_rate"),
+    *("training.epochs", "training.fraction", "fleet.over_selection"),
+)
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +103,8 @@ def open_run(
 ) -> Iterator[RunWriter]:
     """Start a run in `path`, or resume the one that is there. No other process can meanwhile.
 
-    A resumed run may have more rounds, and the `min_devices` of a fleet that has grown or shrunk.
+    A resumed run may have more rounds, the `min_devices` of a fleet that has grown or shrunk, and other
+    values for the `ADJUSTABLE` settings.
     """
     with contextlib.ExitStack() as stack:
         with explained(f"cannot use {path}"):
@@ -126,20 +142,40 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
             (run.path / name).unlink(missing_ok=True)
         return _started(run.path, wanted, record)
     plan = run.plan().amended(rounds=wanted.manifest.settings.training.rounds, min_devices=min_devices)
-    changes = _changed_settings(plan.manifest.settings, wanted.manifest.settings)
+    stored, settings = run.record(), plan.manifest.settings
+    # A private run's noise was calibrated for its sampling.
+    adjusted = [
+        SettingChange(checkpoint.rounds_done + 1, key, was, now)
+        for key, was, now in differences(settings, wanted.manifest.settings)
+        if key in ADJUSTABLE and not (key == "training.fraction" and plan.manifest.uses_dp)
+    ]
+    settings = with_values(settings, {change.key: change.now for change in adjusted})
+    changes = _changed_settings(settings, wanted.manifest.settings)
     # Other settings would also change the model or the data, and to say so would only repeat the cause.
     changes = changes or list(_changed_origins(plan.manifest, _comparable(wanted, plan)))
-    if run.record().kind != record.kind:
-        changes.insert(0, f"it is a {run.record().kind}'s, not a {record.kind}'s")
-    elif not changes and run.record().test != record.test:
+    if stored.kind != record.kind:
+        changes.insert(0, f"it is a {stored.kind}'s, not a {record.kind}'s")
+    elif not changes and stored.test != record.test:
         changes = ["the test data has changed"]
     _refuse(run.path, changes)
-    plan = plan.amended(rounds=max(checkpoint.rounds_done, plan.manifest.settings.training.rounds))
     # From now on, the fuller digest of the code counts.
     origin = dataclasses.replace(plan.manifest.origin, model_code=wanted.manifest.origin.model_code)
-    plan = dataclasses.replace(plan, manifest=dataclasses.replace(plan.manifest, origin=origin))
+    plan = dataclasses.replace(
+        plan, manifest=dataclasses.replace(plan.manifest, settings=settings, origin=origin)
+    )
+    if any(change.key == "server.learning_rate" for change in adjusted):  # It is a constant of that graph.
+        manifest = dataclasses.replace(plan.manifest, server_graph=wanted.manifest.server_graph)
+        plan = dataclasses.replace(plan, manifest=manifest, server_graph=wanted.server_graph)
+    if not record.forever:
+        plan = plan.amended(rounds=max(checkpoint.rounds_done, settings.training.rounds))
+    for change in adjusted:
+        log.info("from round %d, %s is %s instead of %s", change.round, change.key, change.now, change.was)
+    history = tuple(dict.fromkeys([*stored.changes, *adjusted]))
     with explained(f"cannot write to {run.path}"):
-        rewrite_manifest(plan.manifest, run.path / PLAN)
+        write_atomically(
+            run.path / RECORD, to_json(dataclasses.replace(stored, forever=record.forever, changes=history))
+        )
+        update_plan(plan, run.path / PLAN)
     return RunWriter(run.path, plan, checkpoint)
 
 

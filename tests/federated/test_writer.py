@@ -85,7 +85,7 @@ def test_a_run_that_has_lost_its_checkpoint_is_not_started_over(tmp_path, harm):
 
 def test_a_later_releases_run_is_refused(tmp_path):
     train(tmp_path)
-    (tmp_path / "run.json").write_text('{"format": 2}')
+    (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(PocketfedError, match="upgrade pocketfed"):
         train(tmp_path, 3)
 

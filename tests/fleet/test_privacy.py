@@ -43,12 +43,12 @@ class Quitter(Device):
 
     quits_at = None
 
-    def _obey(self, now):
+    def _follow_orders(self, now):
         task = self._orders and self._orders.task
         if task and task.kind == self.quits_at:
             self.is_finished = True
         else:
-            super()._obey(now)
+            super()._follow_orders(now)
 
 
 @contextlib.contextmanager

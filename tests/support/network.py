@@ -4,6 +4,8 @@ import functools
 import heapq
 import itertools
 import random
+import tempfile
+from pathlib import Path
 
 from paho.mqtt.client import topic_matches_sub
 
@@ -17,6 +19,7 @@ from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.state import DeviceState
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.runtime.litert import ServerStep
 
 _TICK = 0.05
@@ -33,22 +36,24 @@ class Network:
         self._random, self._drop, self._duplicate, self._jitter = random.Random(seed), drop, duplicate, jitter
         self._events, self._order, self._retained = [], itertools.count(), {}
         self._rates, self._busy_until = {}, {}
-        self._plans = PlanCache(DeviceState(folder))
+        self._folder, self._plans = folder, PlanCache(DeviceState(folder))
         self._at(0.0, self._tick)
 
-    def coordinator(self, plan, checkpoint=None, *, fleet="default"):
-        commits = []
+    def coordinator(self, plan, checkpoint=None, *, fleet="default", every=None, run=None):
+        commits, run = [], run or Path(tempfile.mkdtemp(dir=self._folder))
         services = Services(
             step=ServerStep(plan.server_graph),
             evaluate=lambda weights: None,
             commit=commits.append,
             restate=lambda checkpoint: None,
+            releases=ReleaseStore(run),
+            time=lambda: int(self.now),
         )
         start = checkpoint or Checkpoint.initial(plan)
         board, backend = assemble(
-            plan, start, services, fleet=fleet, started=int(self.now * 1000), rehearsal=None
+            plan, start, services, fleet=fleet, started=int(self.now * 1000), rehearsal=None, every=every
         )
-        board.commits, board.start = commits, start
+        board.commits, board.start, board.releases, board.backend = commits, start, services.releases, backend
         board.status = lambda: {
             device.id: device
             for device in snapshot(
@@ -57,12 +62,14 @@ class Network:
         }
         return self.add(board)
 
-    def device(self, name, data, *, fleet="default", seconds=0.01, worker=LocalWorker, **options):
+    def device(
+        self, name, data, *, fleet="default", seconds=0.01, worker=LocalWorker, forever=False, **options
+    ):
         local = worker(device=name, data=data, plans=self._plans, **options)
-        return self.add(Device(local, topics=Topics(fleet), device=name), seconds)
+        return self.add(Device(local, topics=Topics(fleet), device=name, forever=forever), seconds)
 
     def add(self, machine, seconds=0.0):
-        machine.job_seconds = seconds
+        machine.job_seconds, machine.is_connected = seconds, True
         self.machines.append(machine)
         self._call(machine, machine.connected, self.now)
         for topic, payload in self._retained.items():

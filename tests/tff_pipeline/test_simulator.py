@@ -37,8 +37,8 @@ def test_a_resumed_run_goes_on_as_if_never_stopped_and_a_changed_one_is_refused(
     np.testing.assert_array_equal(flat(resumed.weights()), flat(whole.weights()))
     assert without_times(resumed) == without_times(whole)
 
-    with pytest.raises(pocketfed.PocketfedError, match=r"training\.epochs was 1, now 2"):
-        pocketfed.simulate(longer.changed({"training.epochs": 2}), tmp_path / "run")
+    with pytest.raises(pocketfed.PocketfedError, match=r"training\.batch_size was 10, now 2"):
+        pocketfed.simulate(longer.changed({"training.batch_size": 2}), tmp_path / "run")
     (tmp_path / "model.py").write_text((tmp_path / "model.py").read_text().replace("tanh", "relu"))
     with pytest.raises(pocketfed.PocketfedError, match="the model's code has changed"):
         pocketfed.simulate(longer, tmp_path / "run")

@@ -10,7 +10,7 @@ from pocketfed.core.files import to_json
 from pocketfed.core.records import plain, with_values
 from pocketfed.federated.round_metrics import RoundMetrics, Spread
 from pocketfed.federated.runs.folder import METRICS, PLAN, RECORD, RunRecord
-from pocketfed.runtime.plan import read_manifest, rewrite_manifest
+from pocketfed.runtime.plan import read_manifest
 
 QUICKSTART = Path(pocketfed.__file__).parent / "quickstart"
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;$\\bad{$"
@@ -44,7 +44,7 @@ def make_run(path, rounds=5, *, settings=None, mix=None, labels=None, **changes)
         schema=dataclasses.replace(manifest.schema, label_names=labels or manifest.schema.label_names),
     )
     (path / PLAN).mkdir(parents=True)
-    rewrite_manifest(manifest, path / PLAN)
+    (path / PLAN / "manifest.json").write_bytes(to_json(manifest))
     (path / RECORD).write_bytes(to_json(RunRecord.of("fleet", None, mix)))
     (path / METRICS).write_bytes(b"".join(metrics_line(at + 1, **changes) for at in range(rounds)))
     return path

@@ -1,0 +1,1 @@
+"""Running a device inside a program of the user's own."""
