@@ -7,7 +7,17 @@ from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pocketfed.core.data_settings import DataSettings
-from pocketfed.core.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
+from pocketfed.core.records import (
+    Count,
+    NonNegative,
+    Positive,
+    RecordError,
+    Rule,
+    Share,
+    Whole,
+    between,
+    since,
+)
 
 Task = Literal["classification", "binary", "regression", "tokens"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
@@ -45,7 +55,14 @@ class TrainingSettings:
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
+    target: dict[str, float] | None = since(2, None)
     evaluate_every: Count = 1
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """The figures at which a run stops, by name."""
+        accuracy = {} if self.target_accuracy is None else {"accuracy": self.target_accuracy}
+        return (self.target or {}) | accuracy
 
     def rate_in(self, round_number: int) -> float:
         return self.learning_rate * self.learning_rate_decay ** (round_number - 1)

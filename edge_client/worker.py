@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pocketfed.broker.protocol.messages import (
-    Answer,
-    DeviceTask,
-    Problem,
-    encode_score,
-    rounded_loss,
-    secure_terms,
-)
+from pocketfed.broker.protocol.messages import Answer, DeviceTask, Problem, rounded_loss, secure_terms
+from pocketfed.broker.protocol.scores import encode_score
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError, PocketfedError, ResourceError, explained, missing_install
@@ -27,7 +21,8 @@ from pocketfed.federated.aggregator import Upload
 from pocketfed.federated.backend import Terms
 from pocketfed.federated.compression.codec import decode_vector
 from pocketfed.federated.compression.levels import PublishedModel
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.secagg.formats import Step
 from pocketfed.inputs.local import LocalData, LocalSplit
 from pocketfed.runtime.local_update import local_update
@@ -166,7 +161,8 @@ class LocalWorker:
     def _evaluate(self, weights: Vector, data: LocalSplit) -> TaskResult:
         if not data.validation:
             return TaskResult(Answer())
-        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.validation))
+        metrics = MetricSet.of(self._plan.manifest)
+        answer, content = encode_score(Score.of(self._plan.runtime, weights, data.validation, metrics))
         return TaskResult.carrying(content, answer) if content else TaskResult(answer)
 
     def _usable_data(self) -> LocalSplit | None:

@@ -75,6 +75,11 @@ class Schema:
         """Whether devices keep some rows out of training, to evaluate the model on."""
         return self.holdout > 0
 
+    @property
+    def is_time_ordered(self) -> bool:
+        """Whether rows follow one another in time. A client's validation rows then keep their order."""
+        return False
+
     def disclosures(self) -> list[str]:
         """Lists which facts about the sample this schema carries to every device."""
         numbers = len(self.channels) + sum(column.scaling is not None for column in self.columns)

@@ -13,16 +13,8 @@ from numpy.typing import NDArray
 
 from pocketfed.broker.coordinator.machine import CoordinatorMachine, Until
 from pocketfed.broker.coordinator.task_group import AnswerHandler, DeadlinePolicy, TaskGroup
-from pocketfed.broker.protocol.messages import (
-    Answer,
-    DeviceTask,
-    TaskKind,
-    decode_score,
-    inline,
-    most_score_bytes,
-    new_token,
-    secure_terms,
-)
+from pocketfed.broker.protocol.messages import Answer, DeviceTask, TaskKind, inline, new_token, secure_terms
+from pocketfed.broker.protocol.scores import decode_score, most_score_bytes
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError
@@ -42,7 +34,8 @@ from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.compression.codec import decode_vector, exact_size
 from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.round_metrics import RoundCost
 from pocketfed.federated.secagg.formats import KEYS_BYTES, STEPS, FixedPoint, Step
 from pocketfed.runtime.litert import OptimizerState, ServerStep
@@ -189,16 +182,16 @@ class FleetBackend(Backend):
 
     def evaluate(self, weights: Vector, clients: list[str], number: int) -> Script[Evaluation]:
         self.enter(Phase.EVALUATING)
-        spec, dispatcher, scores = self._manifest.model, self._dispatcher, dict[str, Score]()
+        metrics, dispatcher, scores = MetricSet.of(self._manifest), self._dispatcher, dict[str, Score]()
 
         def take(device: str, answer: Answer, content: bytes) -> None:
             if answer.examples:  # Otherwise it has no validation rows.
-                scores[device] = decode_score(answer, content, spec)
+                scores[device] = decode_score(answer, content, metrics)
 
         if clients:
             yield from self.publish(weights)
             task = dispatcher.task("evaluate", round=number)
-            yield from dispatcher.assign(task, clients, take, max_bytes=most_score_bytes(spec))
+            yield from dispatcher.assign(task, clients, take, max_bytes=most_score_bytes(metrics))
         on_server = yield Work(lambda: self._services.evaluate(weights))
         return Evaluation(on_server, scores, asked=len(clients))
 

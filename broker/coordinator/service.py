@@ -20,7 +20,8 @@ from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.aggregators import aggregator_for
 from pocketfed.federated.backend import Script
 from pocketfed.federated.checkpoint import Checkpoint
-from pocketfed.federated.metrics import score_each, total
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import score_on_all_cores, total
 from pocketfed.federated.privacy import announce
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.rounds import run_rounds
@@ -90,10 +91,11 @@ def coordinate(
         if time.monotonic() >= due:
             report()
 
+    metrics = MetricSet.of(manifest)
     with RuntimePool(plan.model_graph, manifest.model) as pool:
         services = Services(
             step=ServerStep(plan.server_graph),
-            evaluate=lambda weights: total(score_each(pool, weights, tests)),
+            evaluate=lambda weights: total(score_on_all_cores(pool, weights, t, metrics) for t in tests),
             commit=commit,
             restate=run.restate,
         )
