@@ -8,7 +8,7 @@ import numpy as np
 
 from pocketfed.core.arrays import Array
 from pocketfed.core.records import Count, Share, Whole
-from pocketfed.federated.metrics import Score, total
+from pocketfed.federated.metrics.score import Score, total
 
 SERVER = ""  # Stands for the server's test set among client ids, none of which is empty.
 

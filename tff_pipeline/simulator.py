@@ -29,7 +29,9 @@ from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.compression.codec import decode_vector, exact_size
 from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
-from pocketfed.federated.metrics import Score, score_each, total
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.confusion import class_recalls
+from pocketfed.federated.metrics.score import Score, score_on_all_cores
 from pocketfed.federated.privacy import announce
 from pocketfed.federated.round_metrics import Observer, RoundCost
 from pocketfed.federated.rounds import run_rounds
@@ -77,7 +79,8 @@ class SimulatedBackend(Backend):
         self._manifest = manifest = run.plan.manifest
         self._is_compressed = manifest.settings.compression.level != "none"
         self._downloads = _Downloads(manifest, pool)
-        self._test = _TestSet(setup.federation, manifest)
+        self._metrics = MetricSet.of(manifest)
+        self._test = _TestSet(setup.federation, self._metrics)
         self._cost, self._attempt = RoundCost(), 0
         self._round_started = self._saved_at = time.monotonic()
 
@@ -137,12 +140,13 @@ class SimulatedBackend(Backend):
 
         def score(runtime: Runtime, client: str) -> Score | None:
             rows = self._federation.validation(client, self._manifest.model)
-            return Score.of(runtime, self._downloads.model, rows) if rows else None
+            return Score.of(runtime, self._downloads.model, rows, self._metrics) if rows else None
 
         if clients:
             yield from self.publish(weights)
-            self._charge(traffic.scoring(download=size) for size in self._downloads.fetch(clients).values())
         scores = {c: found for c, found in zip(clients, self._pool.map(score, clients), strict=True) if found}
+        downloads = self._downloads.fetch(clients)
+        self._charge(traffic.scoring(download=downloads[c], score=scores.get(c)) for c in clients)
         on_server, estimated = self._test.evaluate(self._pool, weights)
         return Evaluation(on_server, scores, len(clients), estimated)
 
@@ -250,21 +254,20 @@ class _Downloads:
 class _TestSet:
     """The server's test set. Without validation rows, it also estimates each client's accuracy."""
 
-    def __init__(self, federation: Federation, manifest: Manifest) -> None:
-        test = federation.test(manifest.model)
-        self._parts, self._mix = [] if test is None else [test], None
-        mix = None if test is None or manifest.schema.has_validation else federation.label_mix()
-        if test is not None and mix is not None and manifest.model.task in ("classification", "binary"):
-            counts, classes = np.array(list(mix.values()), np.float64), np.unique(test.y)
-            if test.y.ndim == 1 and np.array_equal(classes, np.arange(counts.shape[1])):
+    def __init__(self, federation: Federation, metrics: MetricSet) -> None:
+        self._test, self._metrics, self._mix = federation.test(metrics.spec), metrics, None
+        test = self._test
+        mix = None if test is None or metrics.schema.has_validation else federation.label_mix()
+        if test is not None and mix is not None and metrics.spec.task in ("classification", "binary"):
+            counts = np.array(list(mix.values()), np.float64)
+            if test.y.ndim == 1 and np.array_equal(np.unique(test.y), np.arange(counts.shape[1])):
                 self._mix = counts / counts.sum(axis=1, keepdims=True)
-                self._parts = [test.take(test.y == label) for label in classes]
 
     def evaluate(self, pool: RuntimePool, weights: Vector) -> tuple[Score | None, tuple[float, ...]]:
         """Its score, and each class's accuracy weighed by each client's mix of classes."""
-        scores = score_each(pool, weights, self._parts)
-        if self._mix is None:
-            return total(scores), ()
-        return total(scores), tuple(
-            np.einsum("kc,c", self._mix, [s.accuracy or 0.0 for s in scores]).tolist()
-        )
+        if self._test is None:
+            return None, ()
+        score = score_on_all_cores(pool, weights, self._test, self._metrics)
+        if self._mix is None or (recalls := class_recalls(score.sums)) is None:
+            return score, ()
+        return score, tuple(np.einsum("kc,c", self._mix, recalls[: self._mix.shape[1]]).tolist())

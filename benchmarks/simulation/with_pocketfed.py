@@ -8,7 +8,8 @@ from work import MODELS, Case, Stopwatch, parts, times_evaluation
 
 import pocketfed
 from pocketfed.core.settings import ModelSettings, Settings
-from pocketfed.federated.metrics import score_each
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import score_on_all_cores
 from pocketfed.inputs.federation import load_federation
 from pocketfed.runtime.local_update import epochs_of
 from pocketfed.runtime.pool import RuntimePool
@@ -63,7 +64,7 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     test = federation.test(spec)
     with RuntimePool(plan.model_graph, spec) as pool:
         timing.stopwatch.finish(
-            lambda: score_each(pool, weights, [test])[0].loss,
+            lambda: score_on_all_cores(pool, weights, test, MetricSet.of(plan.manifest)).loss,
             arguments.folder / f"{name}.pocketfed.json",
             times_evaluation=times_evaluation(name),
         )

@@ -12,9 +12,6 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
-
-from pocketfed.core.arrays import is_float32
 from pocketfed.core.errors import PeerError
 from pocketfed.core.records import (
     Count,
@@ -29,10 +26,8 @@ from pocketfed.core.records import (
     read_record,
 )
 from pocketfed.federated.compression.levels import PublishedModel
-from pocketfed.federated.metrics import Score, sum_sizes
 from pocketfed.federated.secagg.formats import Step
 from pocketfed.runtime.manifest import BlobRef
-from pocketfed.runtime.model_spec import ModelSpec
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 60_000  # Fits every broker whose limit we know.
@@ -41,7 +36,6 @@ MAX_INLINE_BYTES = 8192
 MAX_WINDOW = 10
 MAX_REASON_LENGTH = 300
 
-_USUAL_SUMS = ("count", "loss", "correct")
 _MAGIC = b"PF"
 _HEADER = struct.Struct(">2sBB")  # magic, version, kind
 _CHUNK_HEADER = struct.Struct(">8sI")  # the blob's short name, the chunk's index
@@ -217,41 +211,6 @@ def decode(payload: bytes) -> Message:
         raise PeerError(f"{kind.__name__} that is not valid JSON") from None
     except RecordError as fault:
         raise PeerError(f"{kind.__name__} whose {fault}") from None
-
-
-def encode_score(score: Score) -> tuple[Answer, bytes]:
-    """An answer to `evaluate`, and its content: the sums of any metrics besides loss and accuracy."""
-    others = {name: values.tolist() for name, values in score.sums.items() if name not in _USUAL_SUMS}
-    answer = Answer(examples=score.count, loss=rounded_loss(score.loss), accuracy=score.accuracy)
-    return answer, json.dumps(others, separators=(",", ":")).encode() if others else b""
-
-
-def decode_score(answer: Answer, content: bytes, spec: ModelSpec) -> Score:
-    """The inverse of `encode_score`. Sums of a metric that this release does not know are left out."""
-    sizes = sum_sizes(spec)
-    if answer.loss is None or not is_float32(answer.loss):
-        raise PeerError("not finite: its loss is NaN or infinity")
-    if (answer.accuracy is not None) != ("correct" in sizes):
-        raise PeerError("malformed: its accuracy does not suit the task")
-    means = dict(zip(_USUAL_SUMS, (1.0, answer.loss, answer.accuracy), strict=True))
-    try:
-        sent = json.loads(content or b"{}") | {
-            k: [v * answer.examples] for k, v in means.items() if v is not None
-        }
-        sums = {
-            name: np.array(sent[name], np.float64).reshape(size)
-            for name, size in sizes.items()
-            if name in sent
-        }
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        raise PeerError("malformed: its sums do not suit the plan's metrics") from None
-    if not all((np.abs(values) < 1e100).all() for values in sums.values()):
-        raise PeerError("not finite: its sums hold NaN or infinity")
-    return Score(spec, sums)
-
-
-def most_score_bytes(spec: ModelSpec) -> int:
-    return MAX_INLINE_BYTES + 26 * sum(sum_sizes(spec).values())  # A float64 takes up to 24 characters.
 
 
 def rounded_loss(loss: float | None) -> float | None:

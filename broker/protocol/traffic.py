@@ -17,7 +17,9 @@ from pocketfed.broker.protocol.messages import (
     inline,
     new_token,
 )
+from pocketfed.broker.protocol.scores import encode_score
 from pocketfed.broker.protocol.transfer import chunk_count
+from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.secagg import formats
 from pocketfed.runtime.manifest import BlobRef
 
@@ -48,8 +50,13 @@ def training(*, download: int, upload: int) -> Traffic:
     return _task(_from_model(download), download, answer if upload else None, upload)
 
 
-def scoring(*, download: int) -> Traffic:
-    return _task(_from_model(download), download, Answer(examples=100, loss=0.123456, accuracy=1 / 3))
+def scoring(*, download: int, score: Score | None) -> Traffic:
+    """With no `score`, the device has no validation rows."""
+    answer, content = (Answer(), b"") if score is None else encode_score(score)
+    data = inline(content) if content else None
+    upload = 0 if data else len(content)
+    answer = dataclasses.replace(answer, data=data, blob=_REF if upload else None)
+    return _task(_from_model(download), download, answer, upload)
 
 
 def finishing(*, download: int) -> Traffic:
@@ -88,7 +95,7 @@ def _task(task: DeviceTask, download: int, answer: Answer | None, upload: int = 
     return Traffic(up + _wants(download) + _chunks(upload), down + _chunks(download) + _wants(upload))
 
 
-@functools.cache
+@functools.lru_cache(64)
 def _control(task: DeviceTask, answer: Answer | None) -> Traffic:
     up = 0 if answer is None else _status(holds=_TOKEN, task=_TOKEN, progress=1.0, answer=answer)
     return Traffic(up, _orders(task=task) + _orders(receipt=_RECEIPT))

@@ -22,7 +22,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 def test_one_more_aggregator_and_one_more_metric(tmp_path, monkeypatch):
     added = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S)[:2]), added)
-    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, added["Confidence"]()])
+    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, added["Confidence"]])
     for module in service, simulator:
         monkeypatch.setattr(module, "aggregator_for", added["MedianAggregator"])
     changes = {"data__test_path": None, "training__rounds": 1}
@@ -43,4 +43,4 @@ def test_one_more_aggregator_and_one_more_metric(tmp_path, monkeypatch):
     confidence = Runtime(plan.model_graph, spec).infer(median, rows).max(axis=1).mean()
     for checkpoint in run.checkpoint(), coordinator.commits[0]:
         np.testing.assert_allclose(checkpoint.weights, median, atol=1e-7)
-        assert checkpoint.latest().scores == {"confidence": pytest.approx(confidence, rel=1e-5)}
+        assert checkpoint.latest().scores["confidence"] == pytest.approx(confidence, rel=1e-5)

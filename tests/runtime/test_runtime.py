@@ -6,10 +6,10 @@ from pocketfed.core.arrays import Examples
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.randomness import Epoch
 from pocketfed.core.settings import TrainingSettings
-from pocketfed.federated.metrics import Score
 from pocketfed.models.compiler.compile import compile_model
 from pocketfed.models.training.learner import Learner
 from pocketfed.runtime.signatures import Runtime
+from tests.support.scores import score_of
 
 RANDOM = np.random.default_rng(0)
 DATA = Examples(RANDOM.standard_normal((733, 4), dtype=np.float32), RANDOM.integers(0, 3, 733))
@@ -51,7 +51,7 @@ def test_training_is_fedprox_towards_the_anchor(runtime):
 @pytest.mark.parametrize("count", [1, 500, 733])
 def test_scores_and_predictions(runtime, count):
     data = DATA.take(slice(count))
-    expected, score = probabilities(START, data.x), Score.of(runtime, START, data)
+    expected, score = probabilities(START, data.x), score_of(runtime, START, data)
     np.testing.assert_allclose(runtime.infer(START, data.x), expected, atol=1e-6)
     assert score.loss == pytest.approx(-np.log(expected[np.arange(count), data.y]).mean(), rel=1e-5)
     assert (score.accuracy, score.count) == (np.mean(expected.argmax(1) == data.y), count)
@@ -62,7 +62,7 @@ def test_a_call_that_was_stopped_leaves_nothing_behind():
     before = runtime.train(START, DATA, EPOCHS, learning_rate=0.1).weights
     with pytest.raises(ZeroDivisionError) as _kept_with_its_traceback:
         runtime.train(START + 1, DATA, EPOCHS, learning_rate=0.1, on_progress=lambda seen: 1 / 0)
-    Score.of(runtime, START + 2, DATA)
+    score_of(runtime, START + 2, DATA)
     np.testing.assert_array_equal(runtime.train(START, DATA, EPOCHS, learning_rate=0.1).weights, before)
     with pytest.raises(PocketfedError, match="exported without FedProx"):
         runtime.train(START, DATA, EPOCHS, learning_rate=0.1, proximal=0.1)

@@ -7,11 +7,11 @@ import tensorflow as tf
 from pocketfed.core.arrays import Examples
 from pocketfed.core.randomness import Epoch
 from pocketfed.core.settings import TrainingSettings
-from pocketfed.federated.metrics import Score
 from pocketfed.models.compiler.compile import compile_model
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
 from pocketfed.runtime.signatures import Runtime
+from tests.support.scores import score_of
 
 SEED = 7
 CLASSES = 3
@@ -93,5 +93,5 @@ def assert_trains_like_keras(model, examples=None, *, loss=cross_entropy, task=N
     np.testing.assert_allclose(trained.loss, keras_epoch(model, examples, training, loss), rtol=1e-4)
     assert_same_update(learner.spec, start, trained.weights, learner.spec.flatten(model.get_weights()))
     test_loss = loss(examples.y, model(examples.x, training=False)) + sum(model.losses)
-    np.testing.assert_allclose(Score.of(runtime, trained.weights, examples).loss, test_loss, rtol=1e-4)
+    np.testing.assert_allclose(score_of(runtime, trained.weights, examples).loss, test_loss, rtol=1e-4)
     return learner, runtime, trained.weights

@@ -5,8 +5,8 @@ import tensorflow as tf
 from keras import layers as L
 
 from pocketfed.core.arrays import Examples
-from pocketfed.federated.metrics import Score
 from tests.models.compiler.harness import assert_trains_like_keras
+from tests.support.scores import score_of
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((7, 4), dtype=np.float32)
@@ -62,7 +62,7 @@ def test_one_logit_is_a_binary_model():
         model, Examples(X, y), loss=lambda y, z: of_flags(y, tf.sigmoid(z))
     )
     np.testing.assert_allclose(runtime.infer(weights, X), tf.sigmoid(model(X)), atol=1e-6)
-    assert Score.of(runtime, weights, Examples(X, y)).accuracy == np.mean((model(X).numpy()[:, 0] > 0) == y)
+    assert score_of(runtime, weights, Examples(X, y)).accuracy == np.mean((model(X).numpy()[:, 0] > 0) == y)
 
 
 def test_padding_tokens_are_not_labels():
@@ -74,6 +74,6 @@ def test_padding_tokens_are_not_labels():
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)(y[y > 0], logits[y > 0])
 
     _, runtime, weights = assert_trains_like_keras(model, Examples(x, y), loss=loss)
-    score = Score.of(runtime, weights, Examples(x, y))
+    score = score_of(runtime, weights, Examples(x, y))
     assert score.count == 35 - 11
     assert score.accuracy == np.mean((np.argmax(model(x), -1) == y)[y > 0])
