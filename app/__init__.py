@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from pocketfed.commands.broker import add_devices as add_devices
     from pocketfed.commands.broker import init_broker as init_broker
     from pocketfed.commands.broker import revoke as revoke
+    from pocketfed.commands.compare import compare as compare
     from pocketfed.commands.demo import demo as demo
     from pocketfed.commands.device import device as device
+    from pocketfed.commands.evaluate import evaluate as evaluate
     from pocketfed.commands.export import export as export
     from pocketfed.commands.init import init as init
     from pocketfed.commands.package import package as package

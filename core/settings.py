@@ -58,6 +58,10 @@ class TrainingSettings:
     target: dict[str, float] | None = since(2, None)
     evaluate_every: Count = 1
 
+    def __post_init__(self) -> None:
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
+
     @property
     def targets(self) -> dict[str, float]:
         """The figures at which a run stops, by name."""
@@ -69,9 +73,6 @@ class TrainingSettings:
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
-
-    def is_on_target(self, accuracy: float | None) -> bool:
-        return accuracy is not None and self.target_accuracy is not None and accuracy >= self.target_accuracy
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)

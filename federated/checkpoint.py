@@ -11,7 +11,7 @@ from pocketfed.core.errors import explained
 from pocketfed.core.files import from_json, read_npz, to_json, to_npz
 from pocketfed.core.records import Whole, since
 from pocketfed.federated.aggregator import AggregatorState, Outcome
-from pocketfed.federated.evaluation import SERVER, BestRound, ClientScore, Evaluation
+from pocketfed.federated.evaluation import SERVER, BestRound, ClientScore, Evaluation, best_after
 from pocketfed.federated.round_metrics import RoundCost, RoundMetrics
 from pocketfed.runtime.litert import OptimizerState
 from pocketfed.runtime.manifest import Manifest
@@ -38,7 +38,7 @@ def is_finished(manifest: Manifest, latest: RoundMetrics | None) -> bool:
         return False
     training, budget = manifest.settings.training, manifest.budget
     last = training.rounds if budget is None else min(training.rounds, budget.rounds)
-    return latest.round >= last or training.is_on_target(latest.test_accuracy)
+    return latest.round >= last or latest.is_on_target(training.targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +86,8 @@ class Checkpoint:
         evaluation: Evaluation,
     ) -> "Checkpoint":
         """The checkpoint one round later."""
-        best, earlier = self.progress.best, None
-        if best is None or best.is_matched_by(evaluation.parts, asked=evaluation.asked):
-            best = BestRound(metrics.round, evaluation.parts) if evaluation.parts else None
-        else:
-            earlier = self.best_weights
+        best = best_after(self.progress.best, metrics.round, evaluation)
+        earlier = None if best is None or best.round == metrics.round else self.best_weights
         progress = RunState(limits=outcome.state, population=outcome.population, latest=metrics, best=best)
         return Checkpoint(weights, optimizer, progress, earlier)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment
 from pocketfed.core.settings import Settings
+from pocketfed.federated.metrics import MetricSet
 from pocketfed.inputs.federation import Federation
 from pocketfed.models.training.learner import Learner, build_learner
 from pocketfed.tff_pipeline.fedavg import FedAvg
@@ -31,6 +32,7 @@ def set_up(experiment: Experiment, federation: Federation) -> Setup:
     _check_privacy(settings, learner)
     if learner.spec.task == "regression" and settings.training.target_accuracy is not None:
         raise PocketfedError("training.target_accuracy has no effect in regression; remove it")
+    MetricSet(learner.spec, federation.schema, settings.training.targets).check_targets()
     return Setup(experiment, settings, federation, learner, FedAvg(learner, settings))
 
 

@@ -101,5 +101,7 @@ class PrivateAggregator(Aggregator):
             test_loss=metrics.test_loss,
             test_accuracy=metrics.test_accuracy,
             scores=metrics.scores,
+            baselines=metrics.baselines,
+            headline=metrics.headline,
             epsilon=spent(self.manifest, metrics.round),
         )

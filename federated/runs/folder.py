@@ -13,6 +13,7 @@ from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import fingerprint, read_json, read_npz
 from pocketfed.core.records import Whole, read_record
 from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.federated.metrics.summary import Summary
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.runtime.manifest import Digest, Manifest
 from pocketfed.runtime.plan import Plan, read_manifest, read_plan
@@ -91,6 +92,11 @@ class Run:
     def best_round(self) -> int:
         """The round whose model devices, `predict` and `package` get: the best by validation."""
         return self.checkpoint().best_round
+
+    def scores(self) -> Summary | None:
+        """That round's scores beside their baselines, less the luck of being chosen, if it has any."""
+        best = self.checkpoint().progress.best
+        return None if best is None else best.summary
 
     def best_weights(self) -> list[Array]:
         """That round's weights, ready for Keras's `set_weights`."""

@@ -52,7 +52,7 @@ def compile_model(learner: Learner) -> bytes:
         if (layer := layer_of_op(learner.keras_model, error.path)) is not learner.keras_model:
             raise refusal(layer, str(error)) from error
         raise PocketfedError(f"the model {error}") from error
-    # With the predictions, one pass serves every metric. A token model's are large, and no metric reads them.
+    # With the predictions, one pass serves every metric. A token model's are large, and none is read.
     scored = ("loss", "correct") if spec.task == "tokens" else ("loss", "correct", "predictions")
     evaluate = Graph(both.inputs, {name: both.outputs[name] for name in scored})
     unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}
