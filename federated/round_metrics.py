@@ -7,6 +7,8 @@ import numpy as np
 
 from pocketfed.core.records import Count, NonNegative, Share, Whole, since
 from pocketfed.federated.evaluation import Evaluation
+from pocketfed.federated.metrics import merit
+from pocketfed.federated.metrics.base import Figures
 from pocketfed.runtime.manifest import Manifest
 
 
@@ -51,7 +53,8 @@ class RoundCost:
 class RoundMetrics:
     """The record of one round. A figure that was not measured, or that privacy withholds, is None.
 
-    `scores` has the figures of any metrics besides loss and accuracy.
+    `scores` has the figures of any metrics besides loss and accuracy, and `baselines` what a rule that needs
+    no model scores on the same rows. `headline` names the figures that say most about the task.
     """
 
     round: Count
@@ -69,20 +72,46 @@ class RoundMetrics:
     rejected: Whole | None = None
     cohort: tuple[str, ...] | None = None
     scores: dict[str, float] | None = since(2, None)
+    baselines: dict[str, float] | None = since(2, None)
+    headline: tuple[str, ...] | None = since(2, None)
 
     @classmethod
     def of(cls, number: int, cohort: CohortMetrics | None, evaluation: Evaluation, cost: RoundCost) -> Self:
-        figures = dict(evaluation.score.figures) if evaluation.score else {}
+        score = evaluation.score
+        figures, baselines = (dict(score.figures), score.baselines) if score else ({}, {})
         return cls(
             round=number,
             clients=None if cohort is None else len(cohort.cohort),
             test_loss=figures.pop("loss", None),
             test_accuracy=figures.pop("accuracy", None),
-            scores=figures or None,
+            scores=_rounded(figures),
+            baselines=_rounded(baselines),
+            headline=score.headline if score else None,
             spread=Spread.of(accuracies) if (accuracies := evaluation.client_accuracies) else None,
             **vars(cost),
             **(vars(cohort) if cohort else {}),
         )
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """All the scores by name, with `loss` and `accuracy`."""
+        usual = {"loss": self.test_loss, "accuracy": self.test_accuracy}
+        return {name: value for name, value in usual.items() if value is not None} | (self.scores or {})
+
+    def is_on_target(self, targets: Figures) -> bool:
+        """A target that the baseline meets too says nothing of the model, so it is never reached."""
+        return meets(self.figures, targets) and not meets(self.baselines or {}, targets)
+
+
+def meets(figures: Figures, targets: Figures) -> bool:
+    """Whether there are targets, and each figure is at least as good as its own."""
+    return bool(targets) and all(
+        name in figures and merit(name, figures[name] - target) >= 0 for name, target in targets.items()
+    )
+
+
+def _rounded(figures: Figures) -> dict[str, float] | None:
+    return {name: float(f"{value:.6g}") for name, value in figures.items()} or None
 
 
 class Observer:

@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tqdm import tqdm
 
-from pocketfed.federated.round_metrics import Observer, RoundMetrics
+from pocketfed.federated.metrics.summary import beside_baselines
+from pocketfed.federated.round_metrics import Observer, RoundMetrics, meets
 from pocketfed.federated.runs.folder import Run
+from pocketfed.federated.runs.follow_up import read_follow_up
 from pocketfed.runtime.manifest import Manifest
 
 _IDLE = "{desc} [{elapsed}]"
@@ -20,6 +22,7 @@ class Progress(Observer):
         self._bar = tqdm(bar_format=_IDLE, disable=None, leave=False, dynamic_ncols=True)
         self._logs_rounds = logs_rounds and self._bar.disable
         self._logged_activity = ""
+        self._targets: Iterable[str] = ()
 
     def close(self) -> None:
         self._bar.close()
@@ -28,7 +31,7 @@ class Progress(Observer):
         if rounds_done:
             say(f"resuming after round {rounds_done:,}")
         self._bar.close()
-        rounds = manifest.settings.training.rounds
+        rounds, self._targets = manifest.settings.training.rounds, manifest.settings.training.targets
         self._bar = tqdm(
             total=rounds,
             initial=rounds_done,
@@ -51,9 +54,13 @@ class Progress(Observer):
     def round_done(self, metrics: RoundMetrics) -> None:
         if self._logs_rounds:
             took = [] if metrics.seconds is None else [f"{metrics.seconds:.2f} s"]
-            say(", ".join([f"round {metrics.round}: {quality(metrics)}", _cost([metrics]), *took]))
+            say(
+                ", ".join(
+                    [f"round {metrics.round}: {quality(metrics, self._targets)}", _cost([metrics]), *took]
+                )
+            )
         elif not self._bar.disable:
-            self._bar.set_postfix_str(quality(metrics), refresh=False)
+            self._bar.set_postfix_str(quality(metrics, self._targets), refresh=False)
             self._bar.update()
 
 
@@ -89,21 +96,28 @@ def size(count: float) -> str:
     return f"{tqdm.format_sizeof(count, 'B')}"
 
 
-def quality(metrics: RoundMetrics) -> str:
-    if metrics.test_accuracy is not None:
-        return f"accuracy {metrics.test_accuracy:.2%}"
-    if metrics.test_loss is not None:
-        return f"test loss {metrics.test_loss:.4g}"
-    return "not scored" if metrics.train_loss is None else f"training loss {metrics.train_loss:.4g}"
+def quality(metrics: RoundMetrics, also: Iterable[str] = ()) -> str:
+    """A round's headline figures, and `also` some others, each beside its baseline."""
+    if metrics.test_loss is None and metrics.test_accuracy is None:
+        return "not scored" if metrics.train_loss is None else f"training loss {metrics.train_loss:.4g}"
+    headline = metrics.headline or ["loss" if metrics.test_accuracy is None else "accuracy"]
+    return beside_baselines([*headline, *also], metrics.figures, metrics.baselines or {})
 
 
 def print_outcome(run: Run) -> None:
-    rounds = run.metrics()
+    rounds, summary, targets = run.metrics(), run.scores(), run.manifest().settings.training.targets
     best, last = rounds[run.best_round() - 1], rounds[-1]
-    outcome = f"{quality(last)} after round {last.round:,}"
-    if best is not last:
-        outcome = f"{quality(best)} in round {best.round:,}, the best and the one delivered ({outcome})"
-    print(f"{run.path}: {outcome}; {_cost(rounds)}")
+    outcome = quality(best, targets) if summary is None else summary.text(targets)
+    if best is last:
+        outcome += f" after round {last.round:,}"
+    else:
+        outcome += f" in round {best.round:,}, the best of {last.round:,} and the one delivered"
+    remarks = [] if summary is None else summary.warnings
+    if meets(last.baselines or {}, targets):
+        remarks.append("the baseline meets the target too, so the run did not stop for it")
+    if (follow_up := read_follow_up(run)) is not None:
+        remarks += follow_up.remarks()
+    print("; ".join([f"{run.path}: {outcome}", *remarks, _cost(rounds)]))
 
 
 def _cost(rounds: Sequence[RoundMetrics]) -> str:

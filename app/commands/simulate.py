@@ -29,6 +29,9 @@ def simulate(
     out: RunFolder,
     *,
     central: Annotated[bool, Option("--central", "pool all the data: plain SGD, as a baseline")] = False,
+    follow_up: Annotated[
+        bool, Option("--no-follow-up", "do not score unseen clients and personalised models", const=False)
+    ] = True,
     clients: Any = None,
     test: Any = None,
     threads: Annotated[int | None, Option("N", "clients at once (default: one a core)")] = None,
@@ -38,7 +41,8 @@ def simulate(
 
     With `central`, one client holds all the data: plain SGD, as a baseline. `clients` is a
     `tff.simulation.datasets.ClientData` to use in place of the experiment's data, and `test` another, or a
-    `tf.data.Dataset`. `threads` clients train at once, by default one on each core.
+    `tf.data.Dataset`. `threads` clients train at once, by default one on each core. With `follow_up`, data
+    that names its clients is also scored on clients that were never trained on, and with personalised models.
     """
     observer = observer or Observer()
     experiment = as_experiment(experiment)
@@ -48,16 +52,18 @@ def simulate(
     setup = prepare(experiment, observer, clients=clients, test=test)
     settings, data = setup.settings, setup.federation
     is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
-    if settings.training.target_accuracy is not None and not is_scored:
-        raise PocketfedError(
-            "training.target_accuracy has no effect with nothing to score on; add a test set"
-        )
+    if settings.training.targets and not is_scored:
+        key = "target" if settings.training.target else "target_accuracy"
+        raise PocketfedError(f"training.{key} has no effect with nothing to score on; add a test set")
     from pocketfed.tff_pipeline import export, simulator
+    from pocketfed.tff_pipeline.follow_up import add_follow_up
 
     plan, federation = export.make_plan(setup), setup.federation
     record = RunRecord.of("simulation", federation.test(plan.manifest.model), federation.label_mix())
     with open_run(Path(out), plan, record) as run:
         simulator.simulate(setup, run, observer, threads=threads)
+        if follow_up:
+            add_follow_up(setup, run, observer, threads=threads)
     return Run(out)
 
 

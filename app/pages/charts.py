@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pocketfed.cli.scores import title_of
+from pocketfed.federated.metrics import figure_of
+from pocketfed.federated.metrics.base import Figures
 from pocketfed.pages.history import Column, History
 
 # Each colour stands out from both the light page and the dark.
@@ -136,6 +139,7 @@ class Measure:
     unit: Unit
     note: str = ""
     band: tuple[str, str] | None = None
+    figure: str | None = None  # The metric's name for it, if it is a score.
 
 
 @dataclass(frozen=True)
@@ -146,8 +150,8 @@ class Cost:
     so_far: Callable[[History], Column]
 
 
-ACCURACY = Measure("test_accuracy", "accuracy", "Test accuracy", PERCENT)
-TEST_LOSS = Measure("test_loss", "test-loss", "Test loss", PLAIN)
+ACCURACY = Measure("test_accuracy", "accuracy", "Test accuracy", PERCENT, figure="accuracy")
+TEST_LOSS = Measure("test_loss", "test-loss", "Test loss", PLAIN, figure="loss")
 TRAIN_LOSS = Measure("train_loss", "training-loss", "Training loss", PLAIN)
 DRIFT = Measure("drift", "drift", "Client drift", PLAIN, "How far the clients' updates disagree.")
 SPREAD = Measure(
@@ -186,7 +190,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """One figure. `target` is a place on the y axis, and its label."""
+    """One figure. `target` and `baseline` are each a place on the y axis, and its label."""
 
     slug: str
     title: str
@@ -195,6 +199,7 @@ class Chart:
     y: Axis
     lines: tuple[Line, ...]
     target: tuple[float, str] | None
+    baseline: tuple[float, str] | None = None
 
     @property
     def floored(self) -> bool:
@@ -202,23 +207,31 @@ class Chart:
         return any(line.y.min() < -0.001 for line in self.lines)
 
 
-def quality(runs: Sequence[Series]) -> Measure:
-    """The best measure of the model that any of the runs has."""
-    return next((each for each in (ACCURACY, TEST_LOSS, TRAIN_LOSS) if _measured(runs, each)), ACCURACY)
+def measure_of(figure: str) -> Measure:
+    unit = PERCENT if figure_of(figure).format.endswith("%") else PLAIN
+    usual = {"accuracy": ACCURACY, "loss": TEST_LOSS}.get(figure)
+    return usual or Measure(figure, figure.replace("_", "-"), title_of(figure), unit, figure=figure)
 
 
-def charts(runs: Sequence[Series], *, target: float | None = None, floor: float | None = None) -> list[Chart]:
-    """Every chart for which the runs have figures. `target` and `floor` are accuracies."""
-    main = quality(runs)
+def charts(
+    runs: Sequence[Series], *, targets: Figures | None = None, floor: float | None = None
+) -> list[Chart]:
+    """Every chart for which the runs have figures, led by the best measure. `floor` is an accuracy."""
+    targets = targets or {}
+    scores = [*targets, *(name for run in runs for name in reversed(run.history.headline))]
     bands = [CLIENTS] if len(_measured(runs, CLIENTS)) <= _MOST_BANDS else []
-    others = [each for each in (TEST_LOSS, TRAIN_LOSS, DRIFT, SPREAD, *bands, EPSILON) if each != main]
-    wanted = [(main, cost) for cost in (ROUNDS, TRAFFIC, TIME)] + [(each, ROUNDS) for each in others]
+    every = [*map(measure_of, scores), ACCURACY, TEST_LOSS, TRAIN_LOSS, DRIFT, SPREAD, *bands, EPSILON]
+    measures = [each for each in dict.fromkeys(every) if _measured(runs, each)]
+    main = [each for each in measures[:1] if each.figure or each == TRAIN_LOSS]
+    wanted = [
+        (each, cost) for each in measures for cost in ((ROUNDS, TRAFFIC, TIME) if each in main else (ROUNDS,))
+    ]
     return [
-        chart(runs, measure, cost, target=target, floor=floor)
-        if measure == ACCURACY
-        else chart(runs, measure, cost)
-        for measure, cost in wanted
-        if _measured(runs, measure, cost)
+        chart(
+            runs, each, cost, target=targets.get(each.figure or ""), floor=floor if each == ACCURACY else None
+        )
+        for each, cost in wanted
+        if _measured(runs, each, cost)
     ]
 
 
@@ -238,7 +251,10 @@ def chart(
         columns = [run.history[name][measured] for name in (measure.column, *(measure.band or ()))]
         xs.append(cost.so_far(run.history)[measured])
         ys.append(np.nan_to_num(columns).clip(-1e100, 1e100))
-    x_axis, y_axis = _cost_axis(cost, xs), _measure_axis(measure, ys, target, floor)
+    baseline = _shared_baseline(runs, measure)
+    levels = {"target": target, "baseline": baseline}
+    drawn = {name: at for name, at in levels.items() if at is not None and (floor is None or at >= floor)}
+    x_axis, y_axis = _cost_axis(cost, xs), _measure_axis(measure, ys, list(drawn.values()), floor)
     lines = []
     for run, x, y in zip(runs, xs, ys, strict=True):
         across = x_axis.place(x)
@@ -246,9 +262,7 @@ def chart(
         middle, *edges = (y_axis.place(row[kept]) for row in y)
         band = (edges[0], edges[1]) if edges else None
         lines.append(Line(run.name, run.pen, across[kept], middle, band, measure.unit.text(y[0, -1])))
-    level = None
-    if target is not None and target >= (floor or 0):
-        level = y_axis.place(target).item(), f"target {100 * target:g}%"
+    marks = {name: (y_axis.place(at).item(), f"{name} {measure.unit.text(at)}") for name, at in drawn.items()}
     return Chart(
         slug=f"{measure.slug}-{cost.slug}",
         title=measure.title if cost == ROUNDS else f"{measure.title} against {cost.slug}",
@@ -256,7 +270,8 @@ def chart(
         x=x_axis,
         y=y_axis,
         lines=tuple(lines),
-        target=level,
+        target=marks.get("target"),
+        baseline=marks.get("baseline"),
     )
 
 
@@ -276,6 +291,16 @@ def _measured(runs: Sequence[Series], measure: Measure, cost: Cost = ROUNDS) -> 
     ]
 
 
+def _shared_baseline(runs: Sequence[Series], measure: Measure) -> float | None:
+    """The latest baseline, unless the runs were scored on rows so unlike that no one line would do."""
+    found = [
+        value
+        for run in runs
+        if measure.figure and (value := run.history.baseline(measure.figure)) is not None
+    ]
+    return found[0] if found and math.isclose(min(found), max(found), rel_tol=0.02) else None
+
+
 def _cost_axis(cost: Cost, xs: list[Column]) -> Axis:
     """Returns a linear axis, or a logarithmic one if some run cost far less than another."""
     start, ends = min(x.min() for x in xs), [x.max() for x in xs]
@@ -284,10 +309,9 @@ def _cost_axis(cost: Cost, xs: list[Column]) -> Axis:
     return Axis.linear(cost.title, cost.unit, 0, max(ends))
 
 
-def _measure_axis(measure: Measure, ys: list[Column], target: float | None, floor: float | None) -> Axis:
+def _measure_axis(measure: Measure, ys: list[Column], levels: list[float], floor: float | None) -> Axis:
     low, high = min(y.min() for y in ys), max(y.max() for y in ys)
-    if target is not None:
-        low, high = min(low, target), max(high, target)
+    low, high = min([low, *levels]), max([high, *levels])
     if floor is not None:
         low, high = floor, high if high > floor else 1
     if measure in (TEST_LOSS, TRAIN_LOSS, DRIFT) and 0 < _LOG_FROM_RATIO * low < high:

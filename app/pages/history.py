@@ -4,6 +4,7 @@ import array
 import json
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.federated import metrics
+from pocketfed.federated.metrics.base import Figures
 from pocketfed.federated.runs.folder import METRICS
 
 Column = NDArray[np.float64]
@@ -18,7 +21,14 @@ Column = NDArray[np.float64]
 _COSTS = ("bytes_up", "bytes_down", "seconds")
 _MEASURES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
 _IN_SPREAD = ("deviation", "p10", "median", "p90")
-_NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD)
+_COLUMN_OF = {"loss": "test_loss", "accuracy": "test_accuracy"}
+_FIGURES = tuple(name for kind in metrics.METRICS for name in kind.shown)
+_SCORES = tuple(name for name in _FIGURES if name not in _COLUMN_OF)
+_NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD, *_SCORES, *(f"baseline {name}" for name in _FIGURES))
+
+
+def column_of(figure: str) -> str:
+    return _COLUMN_OF.get(figure, figure)
 
 
 class _Position(NamedTuple):
@@ -36,6 +46,7 @@ class _Position(NamedTuple):
 class History:
     """A run's metrics. `history[name]` has one value for each round: NaN where it was not measured."""
 
+    headline: tuple[str, ...]  # The figures that say most about the task, if the run names them.
     _table: Column
     _place: _Position
 
@@ -58,6 +69,19 @@ class History:
         measured = self[name][~np.isnan(self[name])]
         return float(measured[-1]) if measured.size else None
 
+    def baseline(self, figure: str) -> float | None:
+        return self.latest(f"baseline {figure}")
+
+    def reached(self, targets: Figures) -> int | None:
+        """The first round that met `targets` while its baseline did not, as `RoundMetrics.is_on_target` has it."""
+
+        def meets(column: Callable[[str], str]) -> NDArray[np.bool_]:
+            leads = [metrics.merit(name, 1) * (self[column(name)] - value) for name, value in targets.items()]
+            return np.asarray(np.min(leads, axis=0) >= 0)
+
+        rounds = self["round"][meets(column_of) & ~meets("baseline {}".format)]
+        return int(rounds[0]) if rounds.size else None
+
     def total(self, name: str) -> float | None:
         total = float(self[name].sum())
         return None if math.isnan(total) else total
@@ -76,11 +100,12 @@ class History:
             values, place = array.array("d"), self._place
             for line in file:
                 if not line.isspace():
-                    if (figures := _figures(line)) is None:
+                    if (found := _figures(line)) is None:
                         if not line.endswith(b"\n"):  # It is still being written.
                             break
                         raise PocketfedError(f"line {place.lines + 1:,} is not a round's metrics")
-                    values.extend(figures)
+                    values.extend(found[0])
+                    self.headline = found[1] or self.headline
                 place = place.after(line)
         if values:
             added = np.frombuffer(values).reshape(-1, len(_NAMES)).T
@@ -88,21 +113,26 @@ class History:
         self._place = place
 
     def _forget(self) -> None:
-        self._table, self._place = np.empty((len(_NAMES), 0)), _Position()
+        self._table, self._place, self.headline = np.empty((len(_NAMES), 0)), _Position(), ()
 
 
-def _figures(line: bytes) -> list[float] | None:
-    """Parses the figures that are drawn, or returns None. A whole RoundMetrics takes far longer to build."""
+def _figures(line: bytes) -> tuple[list[float], tuple[str, ...]] | None:
+    """Parses the figures that are drawn, and the headline. A whole RoundMetrics takes far longer to build."""
     try:
         row = json.loads(line)
         given = [*map(row.get, _COSTS + _MEASURES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
+        given += [
+            *map((row.get("scores") or {}).get, _SCORES),
+            *map((row.get("baselines") or {}).get, _FIGURES),
+        ]
+        headline = tuple(name for name in row.get("headline") or () if name in _FIGURES)
         figures = [float(row["round"]), *(math.nan if value is None else float(value) for value in given)]
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
     in_range = 0 < figures[0] < 2**53 and not any(
         cost < 0 or cost > 2**53 for cost in figures[1 : 1 + len(_COSTS)]
     )
-    return figures if in_range and not any(map(math.isinf, figures)) else None
+    return (figures, headline) if in_range and not any(map(math.isinf, figures)) else None
 
 
 def in_numeric_order(name: str) -> str:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pocketfed.broker.coordinator.status import DevicePhase, DeviceStatus, FleetStatus, read_status
+from pocketfed.cli.scores import title_of
 from pocketfed.core.errors import PocketfedError
+from pocketfed.federated.metrics.summary import figure_text
 from pocketfed.federated.runs.folder import METRICS, Run
 from pocketfed.pages.charts import Series, charts, pens
-from pocketfed.pages.history import History, in_numeric_order
+from pocketfed.pages.history import History, column_of, in_numeric_order
 from pocketfed.pages.markup import content_policy, render
 from pocketfed.pages.report_page import figures
 
@@ -57,17 +59,32 @@ class LiveView:
             fleet = read_status(self._path)
         devices = sorted(fleet.devices if fleet else (), key=_trouble_first)
         series = Series(self._path.resolve().name, pens(1)[0], self._history)
+        shown = {name: text for name, text in figures(self._history, settings).items() if text}
         return {
             "notice": None,
             "fleet": fleet,
             "rounds_done": len(self._history),
             "rounds": settings.training.rounds,
-            "figures": {name: text for name, text in figures(self._history, settings).items() if text},
-            "charts": charts([series], target=settings.training.target_accuracy),
+            "figures": shown,
+            "quality": _quality(self._history, shown),
+            "charts": charts([series], targets=settings.training.targets),
             "devices": devices,
             "counted": any(device.updates for device in devices),  # A private run keeps no such counts.
             "states": Counter(device.state for device in devices),
         }
+
+
+def _quality(history: History, shown: dict[str, str]) -> dict[str, Any]:
+    """The first tile: the figure that the model is judged by."""
+    usual = next((name for name in ("accuracy", "test_loss", "training_loss") if name in shown), "accuracy")
+    title, value, notes = usual.replace("_", " ").capitalize(), shown.get(usual, "–"), []
+    for name in history.headline[-1:]:
+        if (latest := history.latest(column_of(name))) is not None:
+            title, value = title_of(name), figure_text(name, latest)
+        if (baseline := history.baseline(name)) is not None:
+            notes.append(f"baseline {figure_text(name, baseline)}")
+    notes += [f"{name} {shown[name]}" for name in ("target", "best") if name in shown][:1]
+    return {"title": title, "value": value, "notes": notes}
 
 
 def _trouble_first(device: DeviceStatus) -> tuple[int, str]:

@@ -4,7 +4,7 @@ import contextlib
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import matplotlib.style
 import numpy as np
@@ -12,11 +12,14 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from pocketfed.pages.charts import Chart
+from pocketfed.cli.scores import title_of
+from pocketfed.federated.metrics.summary import Summary, figure_text
+from pocketfed.pages.charts import COLOURS, Chart, measure_of
 from pocketfed.pages.label_mix import LabelMix
 from pocketfed.pages.markup import shortened
 
 _INK, _FAINT, _RULE = "#1b2330", "#566173", "#e2e6ec"
+_BASELINE = "#8f5300"
 _WIDTH, _LINE_WIDTH, _LEGEND_ROW = 7.2, 1.6, 0.21
 _LEGEND_CHARACTERS = 104
 _STYLE = {
@@ -53,6 +56,10 @@ def chart_png(chart: Chart) -> bytes:
             level, label = chart.target
             axes.axhline(level, color=_FAINT, linewidth=0.8, dashes=(4, 4))
             axes.text(0.01, level, label, va="center", color=_FAINT, backgroundcolor="white", size=8)
+        if chart.baseline is not None:
+            level, label = chart.baseline
+            axes.axhline(level, color=_BASELINE, linewidth=1, dashes=(1, 2))
+            axes.text(1, level + 0.01, label, ha="right", va="bottom", color=_BASELINE, size=8)
         handles = []
         for line in chart.lines:
             if line.band is not None:
@@ -95,6 +102,34 @@ def label_mix_png(mix: LabelMix) -> bytes:
         return _with_legend(figure, handles, [name for name, _ in mix.labels], handle_length=1)
 
 
+def comparison_png(scores: Mapping[str, Summary]) -> bytes:
+    """A bar for each way to train, from the baseline to the figure that it is judged by."""
+    first = next(iter(scores.values()))
+    name = first.headline[-1]
+    start, values = (
+        first.baselines.get(name, 0.0),
+        [each.figures.get(name, np.nan) for each in scores.values()],
+    )
+    with _style():
+        figure = Figure((_WIDTH, 3), layout="constrained")
+        axes = figure.subplots()
+        bars = axes.barh(
+            list(scores), np.subtract(values, start), 0.6, left=start, color=COLOURS[: len(values)]
+        )
+        axes.bar_label(bars, [figure_text(name, value) for value in values], padding=4)
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+        axes.grid(axis="x")
+        axes.xaxis.set_major_formatter(lambda value, _: measure_of(name).unit.text(value))
+        axes.set_title(
+            f"{title_of(name)} on the same {first.count:,} validation labels", weight="bold", size=11
+        )
+        if name in first.baselines:
+            axes.axvline(start, color=_BASELINE, linewidth=2, clip_on=False)
+            axes.set_xlabel(f"Bars start at the baseline, {first.baseline_name}: {figure_text(name, start)}")
+        return _saved(figure)
+
+
 def _spaced(values: Sequence[float]) -> list[float]:
     return [each for value in values for each in (value, 0)][:-1]
 
@@ -116,6 +151,10 @@ def _with_legend(figure: Figure, handles: Sequence[Artist], names: list[str], *,
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)  # Given as a label, a name that starts with "_" would be left out.
     figure.set_figheight(figure.get_figheight() + _LEGEND_ROW * -(-len(names) // columns))
+    return _saved(figure)
+
+
+def _saved(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")
     return buffer.getvalue()

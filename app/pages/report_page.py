@@ -1,6 +1,5 @@
 """Gathers what a report says about its runs, names them, and writes the report's folder."""
 
-import bisect
 import hashlib
 import json
 import os
@@ -16,9 +15,12 @@ from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
 from pocketfed.core.records import plain
 from pocketfed.core.settings import Settings
+from pocketfed.federated.metrics import figure_of
+from pocketfed.federated.metrics.summary import beside_baselines
 from pocketfed.federated.runs.folder import ClientMix, Run
 from pocketfed.pages.charts import BYTES, SECONDS, Chart, Series, Unit, charts, pens
-from pocketfed.pages.history import History
+from pocketfed.pages.delivered import Delivered, delivered
+from pocketfed.pages.history import History, column_of
 from pocketfed.pages.label_mix import LabelMix, label_mix
 from pocketfed.pages.markup import shortened
 
@@ -39,7 +41,7 @@ _SHORT = {
 }
 # These say when a run stops or is scored, or where it finds things, rather than how it learns.
 _INCIDENTAL = (
-    *("training.rounds", "training.target_accuracy", "training.evaluate_every"),
+    *("training.rounds", "training.target_accuracy", "training.target", "training.evaluate_every"),
     *("data.dir", "fleet.min_devices", "fleet.heartbeat"),
 )
 
@@ -54,6 +56,7 @@ class ReportContent:
 
     runs: list[Series]
     summary: Table
+    models: list[tuple[Series, Delivered]]
     charts: list[Chart]
     mixes: list[LabelMix]
     differences: Table
@@ -69,14 +72,22 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
         Series(name, pen, History(run.path))
         for run, name, pen in zip(runs, names, pens(len(runs)), strict=True)
     ]
-    rows = []
+    rows, models = [], []
     holders: dict[tuple[tuple[ClientMix, ...], tuple[str, ...]], list[str]] = {}
     for run, manifest, each in zip(runs, manifests, series, strict=True):
         record = run.record()
-        rows.append({**figures(each.history, manifest.settings), "kind": record.kind})
+        row = figures(each.history, manifest.settings)
+        if (model := delivered(run)) is not None:
+            models.append((each, model))
+            name = model.summary.headline[-1]  # The highest of many rounds' scores would flatter the model.
+            row |= {
+                "best": None,
+                "delivered": beside_baselines([name], model.summary.figures, model.summary.baselines),
+            }
+        rows.append({"delivered": None, **row, "kind": record.kind})
         if record.label_mix:
             holders.setdefault((record.label_mix, manifest.schema.label_names), []).append(each.name)
-    targets = {each.training.target_accuracy for each in settings} - {None}
+    targets = {tuple(each.training.targets.items()) for each in settings} - {()}
     varied = differing(flat)
     chosen = {key for each in settings for key in flattened(each, skip_defaults=True)}
     return ReportContent(
@@ -86,7 +97,8 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
             for key in rows[0]
             if any(row[key] for row in rows)
         },
-        charts=charts(series, target=targets.pop() if len(targets) == 1 else None, floor=floor),
+        models=models,
+        charts=charts(series, targets=dict(targets.pop()) if len(targets) == 1 else None, floor=floor),
         mixes=[label_mix(clients, labels, held_by) for (clients, labels), held_by in holders.items()],
         differences={key: [each.get(key) for each in flat] for key in varied},
         shared={
@@ -106,16 +118,17 @@ def figures(history: History, settings: Settings) -> dict[str, str | None]:
     def total(name: str, unit: Unit) -> str | None:
         return None if not history or (value := history.total(name)) is None else unit.text(value)
 
-    accuracy, target = history["test_accuracy"], settings.training.target_accuracy
-    scored = history.has("test_accuracy")
-    reached = None
-    if target is not None and scored:
-        first = bisect.bisect_left(np.fmax.accumulate(accuracy), True, key=settings.training.is_on_target)
-        rounds = history["round"][first:]
-        reached = f"{100 * target:g}% " + (f"in round {rounds[0]:,.0f}" if rounds.size else "not reached")
+    targets, reached = settings.training.targets, None
+    is_by_accuracy = history.has("test_accuracy") and history.headline in ((), ("accuracy",))
+    if targets and any(history.has(column_of(name)) for name in targets):
+        first = history.reached(targets)
+        reached = ", ".join(
+            f"{100 * value:g}%" if name == "accuracy" else f"{figure_of(name).title} {value:g}"
+            for name, value in targets.items()
+        ) + (" not reached" if first is None else f" in round {first:,}")
     return {
         "accuracy": latest("test_accuracy", ".2%"),
-        "best": f"{np.nanmax(accuracy):.2%}" if scored else None,
+        "best": f"{np.nanmax(history['test_accuracy']):.2%}" if is_by_accuracy else None,
         "target": reached,
         "test_loss": latest("test_loss", ".4g"),
         "training_loss": None if history.has("test_loss") else latest("train_loss", ".4g"),

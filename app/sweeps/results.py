@@ -76,7 +76,8 @@ class TrialResult:
 
     @cached_property
     def reached_in(self) -> int | None:
-        return next((at for at, accuracy in self.curve if self.trial.training.is_on_target(accuracy)), None)
+        targets = self.trial.training.targets
+        return next((each.round for each in self.metrics if each.is_on_target(targets)), None)
 
     @property
     def rank(self) -> tuple[float, float, float]:
@@ -113,8 +114,11 @@ class CellResult:
 
     @property
     def rounds_to_target(self) -> float | None:
-        target = self.cell.training.target_accuracy
-        return None if target is None else self.rounds_to(target)
+        """Interpolated between rounds for an accuracy alone, as the paper does."""
+        targets = self.cell.training.targets
+        if targets.keys() != {"accuracy"} or self.best.reached_in is None:
+            return self.best.reached_in
+        return self.rounds_to(targets["accuracy"])
 
     def rounds_to(self, accuracy: float) -> float | None:
         return rounds_to_target([each.curve for each in self.trial_results], accuracy)

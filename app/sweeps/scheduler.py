@@ -72,7 +72,8 @@ def run_segment(
 ) -> None:
     trial = segment.trial
     try:
-        simulate(trial.experiment, trial.path, threads=threads, observer=_Until(segment.until, on_round))
+        observer = _Until(segment.until, on_round)
+        simulate(trial.experiment, trial.path, follow_up=False, threads=threads, observer=observer)
     except Pause:
         pass
     except DivergedError as fault:
@@ -132,7 +133,7 @@ def run_to_end(results: Sequence[CellResult], workers: Workers, observer: SweepO
 def next_segments(result: CellResult, running: Collection[Trial]) -> Iterator[tuple[Cell, Segment, int]]:
     """Yields the segments that a cell can run now, the most promising first, each with its rounds so far."""
     unfinished, until, training = result.unfinished, result.last_round, result.cell.training
-    if len(unfinished) > 1 and training.target_accuracy is not None and result.best.reached_in is None:
+    if len(unfinished) > 1 and training.targets and result.best.reached_in is None:
         stage = max(2, _FIRST_STAGE_EPOCHS // training.epochs, training.evaluate_every)
         while stage <= min(each.rounds for each in unfinished):
             stage = math.ceil(stage * _STAGE_GROWTH)

@@ -49,7 +49,7 @@ def table(results: Sequence[CellResult]) -> list[list[str]]:
     groups: dict[tuple[str, ...], list[CellResult]] = {}
     for result in results:
         groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)
-    has_target = any(result.cell.training.target_accuracy is not None for result in results)
+    has_target = any(result.cell.training.targets for result in results)
     has_accuracy = any(result.best.best_accuracy is not None for result in results)
     columns = {
         "rounds to target": has_target and _rounds,

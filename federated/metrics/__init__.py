@@ -3,11 +3,11 @@
 A client sends its sums, the server adds them, and each metric turns the totals into figures.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.records import suggestion
-from pocketfed.federated.metrics.base import Figure, Metric, Sums
+from pocketfed.federated.metrics.base import Figure, Figures, Metric, Sums
 from pocketfed.federated.metrics.confusion import Confusion
 from pocketfed.federated.metrics.errors import Errors, MeanBaseline
 from pocketfed.federated.metrics.loss import Accuracy, LabelCounts, Loss
@@ -31,14 +31,14 @@ def merit(name: str, value: float) -> float:
 
 
 class MetricSet:
-    """The metrics that suit one model. `targets` names the figures that its run aims at.
+    """The metrics that suit one model. `targets` are the figures that its run aims at.
 
     Sums are kept apart for some `parts` of the rows: consecutive periods if they are in time order, and
     otherwise alternate rows. Either way, the first half of the parts is independent of the second.
     """
 
-    def __init__(self, spec: ModelSpec, schema: Schema, targets: Iterable[str] = ()) -> None:
-        self.spec, self.schema, self.targets = spec, schema, tuple(targets)
+    def __init__(self, spec: ModelSpec, schema: Schema, targets: Figures | None = None) -> None:
+        self.spec, self.schema, self.targets = spec, schema, targets or {}
         self._sizes = {metric: sizes for kind in METRICS if (sizes := (metric := kind(spec, schema)).sizes())}
         self.all = tuple(self._sizes)
         self.sizes: Mapping[str, int] = {k: size for each in self._sizes.values() for k, size in each.items()}
@@ -54,7 +54,10 @@ class MetricSet:
 
     def check_targets(self) -> None:
         known = [name for metric in self.all for name in metric.shown]
-        for name in self.targets:
+        for name, value in self.targets.items():
             if name not in known:
                 advice = suggestion(name, known) or f"; choose from {', '.join(known)}"
                 raise PocketfedError(f"training.target names {name!r:.60}, which this model lacks{advice}")
+            if value < 0 if figure_of(name).is_error else value > 1:
+                bound = "0 or more" if figure_of(name).is_error else "at most 1, as in 0.8"
+                raise PocketfedError(f"training.target.{name} must be {bound}, not {value:g}")

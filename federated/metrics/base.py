@@ -27,7 +27,7 @@ class Figure:
 
     title: str
     format: str = ".3f"
-    is_error: bool = False  # Lower is better.
+    is_error: bool = False  # Lower is better, and 0 is best. Otherwise 1 is.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,7 @@ from pocketfed.federated.metrics.base import Figure, Figures, Metric, Outputs, S
 from pocketfed.inputs.formats.labels import in_label_units
 
 MOST_OUTPUTS = 1000
-_TERMS = (
-    6  # Count, squared error, absolute error, label, squared label, and squared error as the loss has it.
-)
+_TERMS = 6  # Count, squared error, absolute error, label, squared label, and scaled squared error.
 
 
 class _ErrorSums(Metric):
@@ -100,7 +98,7 @@ class Errors(_ErrorSums):
 
 
 class BaselineErrors(_ErrorSums):
-    """The errors of a rule that needs no model. A subclass gives its `name`, `baseline_name` and `answers`."""
+    """The errors of a rule with no model. A subclass gives its `name`, `baseline_name` and `answers`."""
 
     needs_predictions = False
 

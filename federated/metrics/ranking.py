@@ -28,7 +28,7 @@ _BINS_OF_ONE, _BINS_OF_SEVERAL = 2048, 512
 class Ranking(Metric):
     """With two classes, the figures are the positive class's. With more, each is ranked against the rest.
 
-    `ranking` has, for each ranked class, a histogram of the rows that are not of it and one of those that are.
+    `ranking` has, for each ranked class, a histogram of the other classes' rows and one of its own.
     """
 
     shown: ClassVar = {"roc_auc": Figure("ROC AUC"), "average_precision": Figure("average precision")}

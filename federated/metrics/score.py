@@ -1,6 +1,7 @@
 """The sums of all of a model's metrics over some examples."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -85,6 +86,11 @@ class Score:
         return rows
 
     @property
+    def criterion(self) -> str:
+        """The figure by which to choose between models: the run's target, or else what suits the task."""
+        return next((name for name in self.metrics.targets if name in self.figures), self.headline[-1])
+
+    @property
     def count(self) -> int:
         return round(float(self.sums["count"].item()))
 
@@ -100,6 +106,22 @@ class Score:
     def _gathered(self, ask: Callable[[Metric], Figures]) -> dict[str, float]:
         with np.errstate(all="ignore"):
             return _defined({k: v for m in self.metrics.having(self.sums) for k, v in ask(m).items()})
+
+
+def without_each(scores: Sequence[Score], name: str) -> list[float | None]:
+    """For each score, the figure `name` of all the others together, where they have one."""
+    metric = next(metric for metric in scores[0].metrics.all if name in metric.shown)
+    needed = {"count", *metric.sizes()}
+    own = [{k: score.sums[k] for k in needed} if needed <= score.sums.keys() else {} for score in scores]
+    before, after = (
+        list(itertools.accumulate(order, lambda a, b: added([a, b]), initial=added([])))
+        for order in (own, own[::-1])
+    )
+    others = (added(pair) for pair in zip(before[:-1], after[-2::-1], strict=True))
+    with np.errstate(all="ignore"):
+        return [
+            _defined(metric.figures(sums)).get(name) if sums and sums["count"] else None for sums in others
+        ]
 
 
 def added(many: Iterable[Sums]) -> Sums:
