@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.records import Count, RecordError, Rule, at_most, between
+from pocketfed.core.records import Count, RecordError, Rule, at_most, between, since
 
 DatasetName = Literal["mnist", "mnist-sample", "fashion-mnist", "cifar10", "shakespeare"]
 DecimalMark = Literal[".", ","]
+DateOrder = Literal["day-first", "month-first"]
 Holdout = Annotated[float, Rule("between 0 and 0.9", lambda share: 0 <= share <= 0.9)]
 Side = Annotated[int, between(1, 2048)]
 SequenceLength = Annotated[int, between(2, 10_000)]
@@ -17,6 +18,7 @@ _ONLY_WITH_NAME = ("dir", "augment")
 _ONLY_WITH_PATH = (
     *("test_path", "label", "client", "per_client", "drop", "categories", "decimal"),
     *("classes", "scaling", "image_size", "sequence_length"),
+    *("time", "date_order"),
 )
 
 
@@ -35,6 +37,9 @@ class DataSettings:
     drop: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     decimal: DecimalMark | None = None
+    # One column, or a date's and a time of day's.
+    time: str | Annotated[tuple[str, ...], at_most(2)] = since(2, ())
+    date_order: DateOrder | None = since(2, None)
     classes: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
     scaling: Literal["none", "pixels", "standard"] | None = None
     image_size: Side | None = None
@@ -62,6 +67,10 @@ class DataSettings:
             self.refuse(("augment",), 'goes with name = "cifar10"')
         if self.name == "mnist-sample":
             self.refuse(("dir",), "has no use with mnist-sample, which comes with pocketfed")
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        return (self.time,) if isinstance(self.time, str) else self.time
 
     def refuse(self, keys: tuple[str, ...], reason: str) -> None:
         """Raise if any of `keys` is set, since it would have no effect."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.data_settings import MAX_CLASSES, DecimalMark, Holdout, SequenceLength, Side
+from pocketfed.core.data_settings import MAX_CLASSES, DateOrder, DecimalMark, Holdout, SequenceLength, Side
 from pocketfed.core.records import Count, Positive, RecordError, at_most, since
 
 Kind = Literal["arrays", "images", "table", "text"]
@@ -55,6 +55,10 @@ class Schema:
     columns: Annotated[tuple[Column, ...], at_most(MAX_COLUMNS)] = ()
     label: str = ""
     decimal: DecimalMark | None = None
+    time: Annotated[tuple[str, ...], at_most(2)] = since(2, ())  # The columns whose sum is a row's time.
+    date_order: DateOrder | None = since(2, None)
+    # The length of a validation block: in seconds or, without `time`, in rows. None splits row by row.
+    block: Positive | None = since(2, None)
     # Text.
     sequence_length: SequenceLength = 80
 
@@ -74,6 +78,11 @@ class Schema:
     def has_validation(self) -> bool:
         """Whether devices keep some rows out of training, to evaluate the model on."""
         return self.holdout > 0
+
+    @property
+    def is_time_ordered(self) -> bool:
+        """Whether rows follow one another in time. A client's validation rows then keep their order."""
+        return bool(self.time) or self.block is not None
 
     def disclosures(self) -> list[str]:
         """Lists which facts about the sample this schema carries to every device."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices
-from pocketfed.core.data_settings import DataSettings, DecimalMark
+from pocketfed.core.data_settings import DataSettings, DateOrder, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
 from pocketfed.starter.experiment_text import experiment_text
@@ -42,6 +42,12 @@ def init(
         Option("{classification,regression}", "in place of the guess"),
     ] = None,
     decimal: Annotated[DecimalMark | None, Option("MARK", "what marks decimals: . or ,")] = None,
+    time: Annotated[
+        Sequence[str], Option("COLUMN", "the column of timestamps (twice for a date and a time)")
+    ] = (),
+    date_order: Annotated[
+        DateOrder | None, Option("{day-first,month-first}", "how to read a date such as 03/04/2026")
+    ] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
@@ -62,6 +68,8 @@ def init(
         per_client=per_client,
         drop=tuple(drop),
         decimal=decimal,
+        time=time if isinstance(time, str) else time[0] if len(time) == 1 else tuple(time),
+        date_order=date_order,
     )
     findings = examine(settings, task)
     source, recipe = model_source(findings)

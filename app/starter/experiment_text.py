@@ -22,6 +22,8 @@ _DATA_COMMENTS = {
     "client": "the column that says whose row it is",
     "per_client": "each file or folder inside path is one client's",
     "decimal": "for numbers such as 1,234 that could be read either way",
+    "time": "when each row was recorded",
+    "date_order": "for dates such as 03/04/2026",
     "scaling": "none, pixels (0 to 255 becomes 0 to 1), or standard (mean 0, deviation 1)",
     "image_size": "images are scaled and cropped to this square; model.py must agree",
     "partition": "iid, shards or dirichlet: how the simulation deals the sample out",

@@ -37,7 +37,7 @@ from pocketfed.runtime.schema import MAX_CATEGORIES, Column, Scaling, Schema
 class TableFormat(Format):
     suffixes = (".csv", ".tsv")
     expected = "a CSV or TSV file"
-    settings = ("label", "client", "drop", "categories", "decimal", "classes")
+    settings = ("label", "client", "drop", "categories", "decimal", "classes", "time", "date_order")
     split_suffix = ".csv"
     is_text = True
 
@@ -58,6 +58,8 @@ class TableFormat(Format):
             label_names=names,
             target=label.scaling,
             decimal=data.decimal,
+            time=data.time_columns,
+            date_order=data.date_order,
         )
         return Source(schema, Examples(values[:, : len(inputs)], y), None, owners, spellings, counts)
 
