@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.records import Count, RecordError, Rule, at_most, between, since
+from pocketfed.core.records import Count, Positive, RecordError, Rule, at_most, between, since
 
 DatasetName = Literal["mnist", "mnist-sample", "fashion-mnist", "cifar10", "shakespeare"]
 DecimalMark = Literal[".", ","]
@@ -12,13 +12,15 @@ Holdout = Annotated[float, Rule("between 0 and 0.9", lambda share: 0 <= share <=
 Side = Annotated[int, between(1, 2048)]
 SequenceLength = Annotated[int, between(2, 10_000)]
 MAX_CLASSES = 10_000
+MAX_BINS = 256
+MissingValues = Annotated[tuple[float | str, ...], at_most(100)]
 Clients = Annotated[int, between(1, 1_000_000)]
 
 _ONLY_WITH_NAME = ("dir", "augment")
 _ONLY_WITH_PATH = (
     *("test_path", "label", "client", "per_client", "drop", "categories", "decimal"),
     *("classes", "scaling", "image_size", "sequence_length"),
-    *("time", "date_order"),
+    *("time", "date_order", "missing", "bins", "pool_below", "block"),
 )
 
 
@@ -40,6 +42,10 @@ class DataSettings:
     # One column, or a date's and a time of day's.
     time: str | Annotated[tuple[str, ...], at_most(2)] = since(2, ())
     date_order: DateOrder | None = since(2, None)
+    # Markers for "missing": in every column, or by column.
+    missing: MissingValues | dict[str, MissingValues] = since(2, ())
+    bins: Annotated[int, between(1, MAX_BINS)] | None = since(2, None)
+    pool_below: Count | None = since(2, None)
     classes: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
     scaling: Literal["none", "pixels", "standard"] | None = None
     image_size: Side | None = None
@@ -51,6 +57,8 @@ class DataSettings:
     alpha: Annotated[float, between(0.001, 1_000_000)] = 0.5
     imbalance: Annotated[float, between(0, 5)] = 0.0
     holdout: Holdout | None = None
+    split: Literal["blocks", "random"] | None = since(2, None)
+    block: Positive | None = since(2, None)
     max_clients: Clients | None = None
     max_test_examples: Count | None = None
 

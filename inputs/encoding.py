@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
+from pocketfed.core.data_settings import DateOrder
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.files import to_json, write_atomically
 from pocketfed.core.records import since
@@ -16,7 +17,7 @@ from pocketfed.inputs.formats.images import uncropped_images
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
-from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Scaling, Schema
+from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Markers, Scaling, Schema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class Description:
     label_names: tuple[str, ...]
     target: Scaling | None
     targets: tuple[Scaling, ...] = since(2, ())
+    missing: tuple[Markers, ...] = since(2, ())
+    date_order: DateOrder | None = since(2, None)
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -87,6 +90,8 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
         label_names=names,
         target=schema.target,
         targets=schema.targets,
+        missing=schema.missing,
+        date_order=schema.date_order,
     )
     write_atomically(folder / "schema.json", to_json(description))
     if names:

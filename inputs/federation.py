@@ -24,7 +24,8 @@ from pocketfed.inputs.encoding import encode, encode_for_training, features
 from pocketfed.inputs.formats.base import Partition, Source, joined
 from pocketfed.inputs.formats.labels import fit_labels, targets
 from pocketfed.inputs.reading import FORMATS, load_own_data
-from pocketfed.inputs.validation import row_keys, validation_mask
+from pocketfed.inputs.time_order import with_blocks
+from pocketfed.inputs.validation import Role, row_keys, row_roles
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -43,7 +44,12 @@ class Federation:
     schema: Schema
     source: Source
     rows: Partition  # All that each client holds, in the order of its file.
-    is_validation: Array  # For each row of the source.
+    roles: Array  # The `Role` of each row of the source.
+
+    @cached_property
+    def is_validation(self) -> Array:
+        marks: Array = self.roles == Role.VALIDATION
+        return marks
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -104,7 +110,7 @@ class Federation:
         return fingerprint(arrays)
 
     def _training_rows(self, name: str) -> Array:
-        rows: Array = self.rows[name][~self.is_validation[self.rows[name]]]
+        rows: Array = self.rows[name][self.roles[self.rows[name]] == Role.TRAINING]
         return rows
 
 
@@ -125,12 +131,16 @@ def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
     if source.test is not None and data.max_test_examples is not None:
         kept = np.sort(permutation(len(source.test), "test")[: data.max_test_examples])
         source = dataclasses.replace(source, test=source.test.take(kept))
+    usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
+    holdout = usual_holdout if data.holdout is None else data.holdout
+    source = with_blocks(source, data, holdout)
     rows = _partition(source, data, seed)
+    if source.schema.is_time_ordered:
+        rows = {name: np.sort(share) for name, share in rows.items()}
     if data.max_clients is not None:
         chosen = set(permutation(len(rows), "clients", seed)[: data.max_clients].tolist())
         rows = {name: share for at, (name, share) in enumerate(rows.items()) if at in chosen}
-    usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
-    return _federation(source, rows, usual_holdout if data.holdout is None else data.holdout)
+    return _federation(source, rows, holdout)
 
 
 def federation_from(clients: Mapping[str, Examples], test: Examples | None) -> Federation:
@@ -219,10 +229,10 @@ def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
 
 def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
     schema = dataclasses.replace(source.schema, holdout=holdout)
-    keys, marks = row_keys(source.examples.x, schema), np.zeros(len(source.examples), bool)
+    keys, roles = row_keys(source.examples.x, schema), np.zeros(len(source.examples), np.uint8)
     for share in rows.values():
-        marks[share] = validation_mask(keys[share], schema)
-    able = {name: share for name, share in rows.items() if not marks[share].all()}
+        roles[share] = row_roles(keys[share], schema)
+    able = {name: share for name, share in rows.items() if (roles[share] == Role.TRAINING).any()}
     if not able:
         raise PocketfedError("there are so few examples that all are held back; lower data.holdout")
     if len(able) < len(rows):
@@ -230,9 +240,9 @@ def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
             "clients left out because all their few examples are held back: %d", len(rows) - len(able)
         )
     everyone = np.sort(np.concatenate(list(able.values())))
-    training = everyone[~marks[everyone]]
+    training = everyone[roles[everyone] == Role.TRAINING]
     schema = FORMATS[schema.kind].fit(schema, source, training)
-    return Federation(fit_labels(schema, source.examples.y[training]), source, able, marks)
+    return Federation(fit_labels(schema, source.examples.y[training]), source, able, roles)
 
 
 def _are_classes(y: Array) -> bool:

@@ -1,6 +1,6 @@
 """Chooses the validation rows, which a client keeps out of training to evaluate the model on.
 
-A row's own inputs decide, not its place, so it stays on its side as files grow, move and are renamed.
+A row's own inputs decide or, in a log, its time. So it stays on its side as files grow, move and are renamed.
 """
 
 import enum
@@ -17,17 +17,32 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _GAP = 0.2  # Of a validation block.
 
 
+class Role(enum.IntEnum):
+    TRAINING = 0
+    VALIDATION = 1
+    GAP = 2  # Neither: too close to validation rows to train on.
+
+
 def row_keys(x: Array, schema: Schema) -> Array:
-    """Returns a 64-bit hash of each stored row."""
+    """Returns what decides the role of each stored row: its time, or else a 64-bit hash."""
     if not schema.has_validation:
         return np.zeros(len(x), np.uint64)
+    if schema.block is not None:
+        return FORMATS[schema.kind].times(x, schema)
     x = FORMATS[schema.kind].identity(x, schema)
     rows = np.ascontiguousarray(x.reshape(-1, 1) if x.ndim == 1 else x)
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
 
 
+def row_roles(keys: Array, schema: Schema) -> Array:
+    """Returns the `Role` of each row of one file, given their `row_keys`."""
+    if schema.has_validation and schema.block is not None:
+        return block_roles(keys, schema.block, schema.holdout)
+    return validation_mask(keys, schema).astype(np.uint8)
+
+
 def validation_mask(keys: Array, schema: Schema) -> Array:
-    """Marks the validation rows of one file, given their `row_keys`."""
+    """Marks the validation rows of one file that is split row by row, given their hashes."""
     if schema.has_validation and not FORMATS[schema.kind].keeps_copies_together:
         # Where inputs take few values, equal rows are separate observations, and each side needs its share
         # of them. Equal images are copies, and stay together.
@@ -41,12 +56,6 @@ def _earlier_copies(keys: Array) -> Array:
     copies = np.empty(len(keys), np.uint64)
     copies[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
     return copies
-
-
-class Role(enum.IntEnum):
-    TRAINING = 0
-    VALIDATION = 1
-    GAP = 2  # Neither: too close to validation rows to train on.
 
 
 def block_roles(times: Array, block: float, holdout: float) -> Array:

@@ -3,11 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.data_settings import MAX_CLASSES, DateOrder, DecimalMark, Holdout, SequenceLength, Side
+from pocketfed.core.data_settings import (
+    MAX_BINS,
+    MAX_CLASSES,
+    DateOrder,
+    DecimalMark,
+    Holdout,
+    SequenceLength,
+    Side,
+)
 from pocketfed.core.records import Count, Positive, RecordError, at_most, since
 
 Kind = Literal["arrays", "images", "table", "text"]
+Cycle = Literal["day", "week", "year"]
 
+HARMONICS: dict[Cycle, int] = {"day": 4, "week": 3, "year": 1}  # Each is a sine and a cosine.
 MAX_CATEGORIES = 1000
 MAX_COLUMNS = 20_000
 # Scaled numbers are clipped here, so that one wild reading cannot wreck a device's update.
@@ -24,15 +34,41 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Column:
-    """A number, which is one input, or else a category, which is one input for each of its `categories`."""
+    """A number if it has a `scaling`, a time if it has `cycles`, and otherwise a category."""
 
     name: str
     scaling: Scaling | None = None
     categories: Annotated[tuple[str, ...], at_most(MAX_CATEGORIES)] = ()
+    pools: bool = since(2, False)  # One more input stands for every value that is not in `categories`.
+    # The edges of a number's bins, each of which is one more input.
+    knots: Annotated[tuple[float, ...], at_most(MAX_BINS + 1)] = since(2, ())
+    flags_missing: bool = since(2, False)  # With `knots`, a last input says that the cell is missing.
+    cycles: Annotated[tuple[Cycle, ...], at_most(3)] | None = since(2, None)
+
+    def __post_init__(self) -> None:
+        if self.knots and (self.scaling is None or list(self.knots) != sorted(self.knots)):
+            raise RecordError(f"the knots of column {self.name!r:.60} need a scaling, and must not fall")
+
+    @property
+    def is_category(self) -> bool:
+        return self.scaling is None and self.cycles is None
 
     @property
     def width(self) -> int:
-        return len(self.categories) if self.scaling is None else 1
+        """How many of the model's inputs it makes."""
+        if self.scaling is not None:
+            return len(self.knots) + self.flags_missing if self.knots else 1
+        if self.cycles is not None:
+            return 2 * sum(HARMONICS[cycle] for cycle in self.cycles)
+        return len(self.categories) + self.pools
+
+
+@dataclass(frozen=True)
+class Markers:
+    """The values that stand for "missing" in one column."""
+
+    column: str
+    values: Annotated[tuple[str, ...], at_most(100)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +93,7 @@ class Schema:
     decimal: DecimalMark | None = None
     time: Annotated[tuple[str, ...], at_most(2)] = since(2, ())  # The columns whose sum is a row's time.
     date_order: DateOrder | None = since(2, None)
+    missing: Annotated[tuple[Markers, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # The length of a validation block: in seconds or, without `time`, in rows. None splits row by row.
     block: Positive | None = since(2, None)
     # Text.
@@ -86,12 +123,32 @@ class Schema:
 
     def disclosures(self) -> list[str]:
         """Lists which facts about the sample this schema carries to every device."""
-        numbers = len(self.channels) + sum(column.scaling is not None for column in self.columns)
-        categorical = [f"{column.name!r} ({column.width:,})" for column in self.columns if column.categories]
+        binned = sum(bool(column.knots) for column in self.columns)
+        numbers = len(self.channels) + sum(column.scaling is not None for column in self.columns) - binned
+        categorical, pooled = (
+            ", ".join(
+                f"{column.name!r} ({len(column.categories):,})"
+                for column in self.columns
+                if column.categories and column.pools == pools
+            )
+            for pools in (False, True)
+        )
         facts = (
             (self.columns, f"The names of the input columns ({len(self.columns):,}) and of {self.label!r}."),
             (numbers, f"The mean and standard deviation of each numeric input ({numbers:,})."),
-            (categorical, f"Every value that the training rows hold in {', '.join(categorical)}."),
+            (
+                binned,
+                f"Rounded quantiles, mean and deviation of each numeric input ({binned:,}); no extremes.",
+            ),
+            (
+                categorical,
+                f"Every value that the training rows hold in {categorical}. "
+                "Set data.pool_below to leave out the rare ones.",
+            ),
+            (pooled, f"The common values of {pooled}; no rare ones."),
+            (self.missing, "The values that stand for a missing cell."),
+            (self.time, "Whether the sample spans days, weeks or years."),
+            (self.block, "The length of a validation block, which follows from how much a client holds."),
             (self.label_names, f"The names of the classes ({len(self.label_names):,})."),
             (self.target, "The mean and standard deviation of the label."),
             (self.targets, f"The mean and standard deviation of each output ({len(self.targets):,})."),

@@ -43,6 +43,7 @@ class Source:
     owners: Partition | None = None
     spellings: Mapping[float, str] = field(default_factory=dict)  # The text behind each code in a table.
     file_sizes: Sequence[int] = ()  # How many of the examples each file gave.
+    settings: DataSettings = field(default_factory=DataSettings)  # Those that it was read with, for `fit`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,10 @@ class Format(abc.ABC):
     def identity(self, x: Array, schema: Schema) -> Array:
         """Returns the part of each stored input whose hash decides whether it is a validation row."""
         return x
+
+    def times(self, x: Array, schema: Schema) -> Array:
+        """Returns when each stored input was recorded, in the unit of `schema.block`."""
+        raise PocketfedError(f"{schema.kind} cannot be split by blocks of time")
 
     def to_file(self, stored: Examples, schema: Schema, source: Source) -> bytes:
         """Returns the content of a client's file for `pocketfed split`."""

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import functools
+import hashlib
 import io
 import math
 import os
@@ -16,52 +17,60 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
-from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, fit_scaling, grouped, standardised
+from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, grouped
 from pocketfed.inputs.formats.labels import class_names, is_quantity
+from pocketfed.inputs.formats.table_columns import categories_of, encode_columns, fit_columns
 from pocketfed.inputs.parsing.categories import (
     as_cell,
     category_code,
     folded_name,
-    in_order,
     listed,
     positions,
     tidy,
 )
 from pocketfed.inputs.parsing.column_profile import profile_columns
 from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns, open_csv
-from pocketfed.inputs.parsing.csv_values import TableReader
+from pocketfed.inputs.parsing.csv_values import TableReader, ValueBlock
 from pocketfed.inputs.parsing.files import Omissions
-from pocketfed.runtime.schema import MAX_CATEGORIES, Column, Scaling, Schema
+from pocketfed.inputs.parsing.markers import blank_markers, markers_for, without_markers
+from pocketfed.inputs.parsing.times import written
+from pocketfed.runtime.schema import Column, Scaling, Schema
+
+ROW_NUMBER = "pocketfed_row"
 
 
 class TableFormat(Format):
     suffixes = (".csv", ".tsv")
     expected = "a CSV or TSV file"
-    settings = ("label", "client", "drop", "categories", "decimal", "classes", "time", "date_order")
+    settings = (
+        "label",
+        "client",
+        "drop",
+        "categories",
+        "decimal",
+        "classes",
+        "time",
+        "date_order",
+        "missing",
+        "bins",
+        "pool_below",
+        "block",
+    )
     split_suffix = ".csv"
     is_text = True
 
     def load(self, files: Sequence[Path], root: Path, data: DataSettings, task: Task | None) -> Source:
-        inputs, client, label = _choose_columns(files, data, task)
-        values, spellings, counts = _read_sample(files, [*inputs, *client, label], data)
-        y, names, owners = values[:, -1], tuple[str, ...](), None
-        if label.scaling is None:
-            names = class_names(_categories_of(y, spellings), data)
-            y = positions(y, names)
+        schema, client = _choose_columns(files, data, task)
+        values, spellings, counts = _read_sample(files, schema, client)
+        y, owners = values[:, -1], None
+        if schema.target is None:
+            schema = dataclasses.replace(schema, label_names=class_names(categories_of(y, spellings), data))
+            y = positions(y, schema.label_names)
         if client:
-            clients = _categories_of(values[:, -2], spellings)
+            clients = categories_of(values[:, -2], spellings)
             owners = grouped(clients, positions(values[:, -2], clients))
-        schema = Schema(
-            kind="table",
-            columns=tuple(inputs),
-            label=label.name,
-            label_names=names,
-            target=label.scaling,
-            decimal=data.decimal,
-            time=data.time_columns,
-            date_order=data.date_order,
-        )
-        return Source(schema, Examples(values[:, : len(inputs)], y), None, owners, spellings, counts)
+        examples = Examples(values[:, : len(schema.columns)], y)
+        return Source(schema, examples, None, owners, spellings, counts, data)
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
         return read_table(file, schema, omissions)
@@ -80,43 +89,53 @@ class TableFormat(Format):
         )
 
     def fit(self, schema: Schema, source: Source, rows: Array) -> Schema:
-        x, spellings = source.examples.x, source.spellings
-        columns = [_fit_column(column, x[rows, at], spellings) for at, column in enumerate(schema.columns)]
+        columns = fit_columns(source, rows, bins=source.settings.bins, pool_below=source.settings.pool_below)
         if not any(column.width for column in columns):
             raise PocketfedError("the training rows have no values in any input column")
         return dataclasses.replace(schema, columns=tuple(columns))
 
     def features(self, x: Array, schema: Schema) -> Array:
-        """Scales numbers and one-hot encodes categories. Whatever is missing or unknown becomes 0."""
-        columns = schema.columns
-        starts = np.cumsum([0, *(column.width for column in columns)])
-        encoded = np.zeros((len(x), starts[-1]), np.float32)
-        scalings = {at: column.scaling for at, column in enumerate(columns) if column.scaling is not None}
-        numbers = standardised(x[:, list(scalings)], list(scalings.values()))
-        numbers[np.isnan(numbers)] = 0
-        encoded[:, starts[list(scalings)]] = numbers
-        for at, column in enumerate(columns):
-            if column.scaling is None:
-                found = positions(x[:, at], column.categories)
-                rows = np.flatnonzero(found >= 0)
-                encoded[rows, starts[at] + found[rows]] = 1
-        return encoded
+        return encode_columns(x, schema.columns)
 
     def identity(self, x: Array, schema: Schema) -> Array:
         """Sorts the columns by name, so that their order in the sample does not matter."""
-        names = [folded_name(column.name) for column in schema.columns]
-        return x.take(np.argsort(names, kind="stable"), axis=1)
+        return _by_name(x, schema)
+
+    def times(self, x: Array, schema: Schema) -> Array:
+        return row_times(x, schema)
 
     def to_file(self, stored: Examples, schema: Schema, source: Source) -> bytes:
         return to_csv(stored, schema, source.spellings)
 
     def describe(self, source: Source) -> Iterator[str]:
         columns = source.schema.columns
-        names = [column.name for column in columns if column.scaling is None]
+        names = [column.name for column in columns if column.is_category]
+        numbers = sum(column.scaling is not None for column in columns)
         which = f" ({listed(names)})" if names else ""
-        yield f"Input columns: {len(columns) - len(names):,} of numbers, {len(names):,} of categories{which}."
+        yield f"Input columns: {numbers:,} of numbers, {len(names):,} of categories{which}."
         if gaps := np.isnan(source.examples.x).any(axis=1).sum():
             yield f"Rows with missing cells: {gaps:,}. A missing number counts as its column's mean."
+
+
+def row_times(x: Array, schema: Schema) -> Array:
+    """Returns each stored row's time in seconds or, without `schema.time`, its number in its log."""
+    places = [at for at, column in enumerate(schema.columns) if column.name in schema.time]
+    times: Array = x[:, places or [len(schema.columns)]].sum(axis=1)
+    return times
+
+
+def first_row_number(row: Array, schema: Schema) -> int:
+    """Returns the number from which a log without times counts its rows, given its first stored row.
+
+    It stays as the file grows or is renamed. It differs between files, so that short ones are not all alike.
+    """
+    digest = hashlib.blake2b(_by_name(row[None], schema).tobytes(), digest_size=3).digest()
+    return int.from_bytes(digest, "little")
+
+
+def _by_name(x: Array, schema: Schema) -> Array:
+    names = [folded_name(column.name) for column in schema.columns]
+    return x.take(np.argsort(names, kind="stable"), axis=1)
 
 
 def read_table(
@@ -124,23 +143,56 @@ def read_table(
 ) -> Iterator[Examples]:
     """Reads stored examples, a block at a time. Without labels, `y` holds each example's row number.
 
-    What is left out goes to `omissions`, or else to the log.
+    What is left out goes to `omissions`, or else to the log. If labelled rows are split by blocks and have no
+    time, `x` has one more column: the row's number in its log.
     """
-    label = Column(schema.label, schema.target, schema.label_names)
-    columns = [*schema.columns, label] if labelled else schema.columns
-    with open_csv(path, [column.name for column in columns], omissions) as layout:
-        for block in TableReader(layout, columns, schema.decimal, labelled=labelled):
+    label = [Column(schema.label, schema.target, schema.label_names)] if labelled else []
+    needed = [column.name for column in (*schema.columns, *label) if labelled or column.cycles != ()]
+    is_numbered, number = labelled and schema.block is not None and not schema.time, None
+    with open_csv(path, needed, omissions) as layout:
+        # A file from `pocketfed split` may hold a share of a log, so it says which rows those were.
+        numbers = [Column(ROW_NUMBER, Scaling())] if is_numbered and ROW_NUMBER in layout.header else []
+        for block in _blocks(layout, schema, [*numbers, *label], labelled=labelled):
             y = block.values[:, -1] if labelled else np.array(block.rows)
             is_class = labelled and schema.target is None
-            x = block.values[:, : len(schema.columns)]
+            x = block.values[:, : len(schema.columns) + len(numbers)]
+            if is_numbered and not numbers:
+                number = first_row_number(x[0], schema) if number is None else number
+                x, number = np.column_stack([x, number + np.arange(len(x))]), number + len(x)
             yield Examples(x, positions(y, schema.label_names) if is_class else y)
     if omissions is None:
         layout.omissions.warn(path)
 
 
+def _blocks(
+    layout: CsvLayout, schema: Schema, others: Sequence[Column], *, labelled: bool
+) -> Iterator[ValueBlock]:
+    """Reads the schema's columns, then `others`. To predict, a time that makes no input may be absent."""
+    present = set(map(folded_name, layout.header))
+    absent = [
+        at
+        for at, column in enumerate(schema.columns)
+        if not labelled and column.cycles == () and folded_name(column.name) not in present
+    ]
+    # Where values are pooled, one that the plan does not list is nothing to warn of.
+    columns = [
+        Column(column.name) if column.pools else column
+        for at, column in enumerate((*schema.columns, *others))
+        if at not in absent
+    ]
+    blank_markers(layout, [each for each in schema.missing if labelled or each.column != schema.label])
+    for block in TableReader(layout, columns, schema.decimal, labelled=labelled, order=schema.date_order):
+        if absent:
+            values = np.insert(block.values, np.array(absent) - np.arange(len(absent)), math.nan, axis=1)
+            yield dataclasses.replace(block, values=values)
+        else:
+            yield block
+
+
 def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Array:
     """Reads the stored inputs of rows that a program gives, each a mapping from column name to value."""
-    names = [column.name for column in schema.columns]
+    given = set(map(folded_name, records[0]))
+    names = [each.name for each in schema.columns if each.cycles != () or folded_name(each.name) in given]
     places = functools.cache(lambda *keys: find_columns([tidy(key) for key in keys], names))
     rows = []
     for number, record in enumerate(records):
@@ -148,7 +200,7 @@ def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Arr
         with explained(f"row {number}"):
             rows.append((number, ["" if values[at] is None else str(values[at]) for at in places(*record)]))
     layout = CsvLayout(names, ",", iter([rows]))
-    (block,) = TableReader(layout, schema.columns, schema.decimal, labelled=False)
+    (block,) = _blocks(layout, schema, (), labelled=False)
     layout.omissions.warn("the rows")
     return block.values
 
@@ -159,55 +211,80 @@ def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> 
     def cell(value: float, column: Column) -> str:
         if math.isnan(value):
             return ""
+        if column.cycles is not None:
+            return written(value)
         return as_cell(spellings.get(value, "")) if column.scaling is None else repr(value).removesuffix(".0")
 
+    columns = [*schema.columns, Column(ROW_NUMBER, Scaling())][: stored.x.shape[1]]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(as_cell(column.name) for column in schema.columns), as_cell(schema.label)])
+    writer.writerow([*(as_cell(column.name) for column in columns), as_cell(schema.label)])
     for values, label in zip(stored.x, stored.y.tolist(), strict=True):
         name = as_cell(schema.label_names[label]) if schema.target is None else repr(label)
-        writer.writerow([*map(cell, values.tolist(), schema.columns), name])
+        writer.writerow([*map(cell, values.tolist(), columns), name])
     return text.getvalue().encode()
 
 
 def _choose_columns(
     files: Sequence[Path], data: DataSettings, task: Task | None
-) -> tuple[list[Column], list[Column], Column]:
-    """Returns the inputs, the client's column if there is one, and the label's."""
+) -> tuple[Schema, list[Column]]:
+    """Returns a schema that has no classes and nothing fitted, and the client's column if there is one."""
     if data.label is None:
         raise PocketfedError(f"{files[0]} is a table, so data.label must name the column to predict")
     if data.label == data.client:
         raise PocketfedError("the label and the client must be different columns")
     roles = [data.label] if data.client is None else [data.label, data.client]
-    profiles = profile_columns(files, roles, data.drop)
+    if set(roles) & set(data.time_columns):
+        raise PocketfedError("the time must be another column than the label and the client")
+    if not data.time:
+        data.refuse(("date_order",), "has no use without data.time")
+    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop)
     header = [profile.name for profile in profiles]
     with explained(files[0]):
         special, categorical = find_columns(header, roles), find_columns(header, data.categories)
+        timed = find_columns(header, data.time_columns)
+        marked = [name for at, name in enumerate(header) if at not in (*special[1:], *timed)]
+        missing = markers_for(data, marked)
+        profiles = without_markers(profiles, missing)
         inputs = [
-            Column(profile.name, Scaling() if at not in categorical and profile.is_numeric else None)
+            Column(profile.name, cycles=())
+            if at in timed
+            else Column(profile.name, Scaling() if at not in categorical and profile.is_numeric else None)
             for at, profile in enumerate(profiles)
-            if at not in special
+            if at not in special and profile.name != ROW_NUMBER
         ]
         if not inputs:
             raise PocketfedError("has no column left to learn from")
+        orders = [profiles[at].date_order(data.date_order) for at in timed]
     label = profiles[special[0]]
     seems_quantity = not data.classes and label.is_numeric and is_quantity(label.numbers, label.distinct)
     if is_regression := task == "regression" if task else seems_quantity:
         data.refuse(("classes",), "has no use in regression")
-    client = [Column(header[at]) for at in special[1:]]
-    return inputs, client, Column(label.name, Scaling() if is_regression else None)
+    schema = Schema(
+        kind="table",
+        columns=tuple(inputs),
+        label=label.name,
+        target=Scaling() if is_regression else None,
+        decimal=data.decimal,
+        time=tuple(header[at] for at in timed),
+        date_order=next(filter(None, orders), None),
+        missing=missing,
+    )
+    return schema, [Column(header[at]) for at in special[1:]]
 
 
 def _read_sample(
-    files: Sequence[Path], columns: Sequence[Column], data: DataSettings
+    files: Sequence[Path], schema: Schema, client: Sequence[Column]
 ) -> tuple[Array, Mapping[float, str], list[int]]:
     blocks, counts, spellings = [], [], dict[float, str]()
-    categorical = [at for at, column in enumerate(columns) if column.scaling is None]
+    others = [*client, Column(schema.label, schema.target)]
+    columns = [*schema.columns, *others]
+    categorical = [at for at, column in enumerate(columns) if column.is_category]
     for path in files:
         counts.append(0)
         with open_csv(path, [column.name for column in columns]) as layout:
-            for block in TableReader(layout, columns, data.decimal, labelled=True):
-                if data.client is not None and (unowned := np.isnan(block.values[:, -2])).any():
+            for block in _blocks(layout, schema, others, labelled=True):
+                if client and (unowned := np.isnan(block.values[:, -2])).any():
                     raise PocketfedError(
                         block.fault(int(unowned.argmax()), -2, columns[-2].name, "names no client")
                     )
@@ -219,19 +296,3 @@ def _read_sample(
     if not blocks:
         raise PocketfedError(f"{files[0]} has no row with a value in {columns[-1].name!r}")
     return np.concatenate(blocks), spellings, counts
-
-
-def _categories_of(codes: Array, spellings: Mapping[float, str]) -> tuple[str, ...]:
-    return in_order(spellings[code] for code in np.unique(codes[~np.isnan(codes)]).tolist())
-
-
-def _fit_column(column: Column, values: Array, spellings: Mapping[float, str]) -> Column:
-    if column.scaling is not None:
-        return Column(column.name, fit_scaling(values))
-    categories = _categories_of(values, spellings)
-    if len(categories) > MAX_CATEGORIES:
-        raise PocketfedError(
-            f"column {column.name!r:.60} holds {len(categories):,} different words, and a category may have "
-            f"{MAX_CATEGORIES:,}; add it to data.drop"
-        )
-    return Column(column.name, categories=categories)

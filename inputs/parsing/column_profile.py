@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.data_settings import DateOrder
+from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.inputs.parsing.categories import folded
 from pocketfed.inputs.parsing.csv_layout import find_columns, open_csv
 from pocketfed.inputs.parsing.numbers import is_blank, is_number, read_number, shown_mark
+from pocketfed.inputs.parsing.times import TimeReader, is_timestamp
 
 _SAMPLED_CELLS = 2**18
 _LEAST_SAMPLED_ROWS = 200
@@ -52,6 +54,20 @@ class ColumnProfile:
         mark = shown_mark(list(self.filled)) or "."
         known = {cell: value for cell in self.filled if (value := read_number(cell, mark)) is not None}
         return [known[cell] for cell in self.cells if cell in known]
+
+    @cached_property
+    def holds_timestamps(self) -> bool:
+        dated = sum(count for cell, count in self.filled.items() if is_timestamp(cell))
+        return dated > self.filled.total() / 2
+
+    def date_order(self, setting: DateOrder | None) -> DateOrder | None:
+        """Returns the order of day and month that the cells show or, if they show none, `setting`."""
+        reader = TimeReader(setting)
+        with explained(f"column {self.name!r:.60}"):
+            reader.read(self.cells)
+            if setting not in (None, reader.order):
+                raise PocketfedError(f'its dates are {reader.order}, but data.date_order is "{setting}"')
+        return reader.order
 
 
 def profile_columns(files: Sequence[Path], names: Sequence[str], drop: Sequence[str]) -> list[ColumnProfile]:

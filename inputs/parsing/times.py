@@ -131,6 +131,13 @@ class TimeReader:
         return np.where(valid, start + day - 1, math.inf)
 
 
+def written(seconds: float) -> str:
+    """Returns a cell that `TimeReader` reads as exactly `seconds`: a date and time where that can be."""
+    if seconds % 1 == 0 and _UNIX_SECONDS[0] <= seconds < _UNIX_SECONDS[1]:
+        return str(np.datetime64(int(seconds), "s")).replace("T", " ")
+    return repr(seconds)
+
+
 def is_timestamp(cell: str) -> bool:
     """Says whether a cell is spelled as a date or a time of day. A plain number is neither."""
     return len(cell) <= _LONGEST and _parsed(re.sub("[0-9]", "0", cell), False) is not None
