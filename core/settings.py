@@ -136,6 +136,8 @@ class Settings:
         data = dataclasses.replace(
             self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
         )
+        # The schema says how rows are split, and a plan that splits them as ever must suit older devices.
+        data = dataclasses.replace(data, split=None)
         return dataclasses.replace(
             self, model=dataclasses.replace(self.model, file=name(self.model.file)), data=data
         )

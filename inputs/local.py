@@ -15,7 +15,7 @@ from pocketfed.inputs.encoding import encode, encode_for_training
 from pocketfed.inputs.formats.base import RowsError, joined
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
-from pocketfed.inputs.validation import row_keys, validation_mask
+from pocketfed.inputs.validation import Role, row_keys, row_roles
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -111,12 +111,13 @@ class LocalData:
                 for valid, encoded in _encoded(stored, schema, spec, file.omissions):
                     keys.append(row_keys(valid.x, schema))
                     blocks.append(encoded)
-        marks = validation_mask(np.concatenate(keys), schema)
+        roles = row_roles(np.concatenate(keys), schema)
         while blocks:
             block = blocks.pop(0)
-            here, marks = marks[: len(block)], marks[len(block) :]
-            if not here.all():
-                file.train.append(block.take(~here) if here.any() else block)
+            trains, here = roles[: len(block)] == Role.TRAINING, roles[: len(block)] == Role.VALIDATION
+            roles = roles[len(block) :]
+            if trains.any():
+                file.train.append(block if trains.all() else block.take(trains))
             if here.any():
                 file.validation.append(
                     encode(block.take(here), schema, spec) if schema.augments else block.take(here)

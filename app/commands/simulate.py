@@ -45,6 +45,8 @@ def simulate(
     if central:
         experiment = Experiment(_central(experiment.settings, Path(out)), experiment.folder)
         clients = None if clients is None else _pooled(clients)
+    if (Path(out) / CHECKPOINT).is_file():
+        experiment = _split_as_before(experiment, Run(out))
     setup = prepare(experiment, observer, clients=clients, test=test)
     settings, data = setup.settings, setup.federation
     is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
@@ -59,6 +61,15 @@ def simulate(
     with open_run(Path(out), plan, record) as run:
         simulator.simulate(setup, run, observer, threads=threads)
     return Run(out)
+
+
+def _split_as_before(experiment: Experiment, run: Run) -> Experiment:
+    """A run that began with a split row by row has to keep it, even if the rows are in time order."""
+    settings = experiment.settings
+    if run.manifest().schema.block is not None or settings.data.split or settings.data.block:
+        return experiment
+    data = dataclasses.replace(settings.data, split="random")
+    return Experiment(dataclasses.replace(settings, data=data), experiment.folder)
 
 
 def _central(settings: Settings, out: Path) -> Settings:

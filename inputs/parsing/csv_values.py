@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketfed.core.arrays import Array
-from pocketfed.core.data_settings import DecimalMark
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.data_settings import DateOrder, DecimalMark
+from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.inputs.parsing.categories import category_code, folded, positions
 from pocketfed.inputs.parsing.csv_layout import CsvLayout, CsvRow, find_columns
 from pocketfed.inputs.parsing.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
+from pocketfed.inputs.parsing.times import TimeReader
 from pocketfed.runtime.schema import Column
 
 
@@ -34,13 +35,24 @@ class TableReader:
     """
 
     def __init__(
-        self, layout: CsvLayout, columns: Sequence[Column], decimal: DecimalMark | None, *, labelled: bool
+        self,
+        layout: CsvLayout,
+        columns: Sequence[Column],
+        decimal: DecimalMark | None,
+        *,
+        labelled: bool,
+        order: DateOrder | None = None,
     ) -> None:
         self._layout, self._columns, self._decimal, self._labelled = layout, columns, decimal, labelled
         self._places = (
             find_columns(layout.header, [column.name for column in columns]) if layout.header else []
         )
         self._marks: dict[int, DecimalMark] = {}
+        self._times = {
+            at: TimeReader(order, wall_clock=True)
+            for at, column in enumerate(columns)
+            if column.cycles is not None
+        }
         self._unlabelled = 0
         self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
 
@@ -77,9 +89,9 @@ class TableReader:
         self._marks |= {at: mark for at in unsettled if (mark := shown_mark(cells[at]))}
         self._marks |= {at: self._assumed_mark(block, at) for at in unsettled if at not in self._marks}
         for at, column in enumerate(self._columns):
-            is_category = column.scaling is None
+            read = self._seconds if at in self._times else self._numbers
             block.values[:, at] = (
-                list(map(category_code, cells[at])) if is_category else self._numbers(block, at)
+                list(map(category_code, cells[at])) if column.is_category else read(block, at)
             )
         return block
 
@@ -132,6 +144,14 @@ class TableReader:
             advice = 'may have decimals or thousands; set data.decimal to "," or "."'
             raise PocketfedError(block.fault(row, at, self._columns[at].name, advice))
         return self._decimal
+
+    def _seconds(self, block: ValueBlock, at: int) -> Array:
+        name = self._columns[at].name
+        with explained(f"column {name!r:.60}"):
+            seconds = self._times[at].read(block.cells[at])
+        for row in np.flatnonzero(np.isinf(seconds)).tolist():
+            self._faults.setdefault(row, block.fault(row, at, name, "is not a date or a time"))
+        return seconds
 
     def _numbers(self, block: ValueBlock, at: int) -> Array:
         mark = self._marks.get(at, ".")
