@@ -20,6 +20,7 @@ _BLOCKS = 5  # Of a smallish client. Fewer make a noisy score, and shorter ones 
 _LEAST_PERIOD_ROWS = 25
 _SIZEABLE_ROWS = 50  # A client with so many should have both training and validation rows.
 _MOST_COMPARED_ROWS = 20_000
+_LEAST_CHANGES = 20
 _LABEL_CORRELATION = 0.2
 _INPUT_CORRELATION = 0.5
 
@@ -72,7 +73,12 @@ def _shows_order(source: Source, recordings: Sequence[Array]) -> bool:
         groups = groups * len(source.schema.label_names) + y
     else:
         label = _autocorrelation(y, groups)
-    numbers = (values for column, values in zip(source.schema.columns, x.T, strict=True) if column.scaling)
+    # A column that changes only a few times, such as a year, shows sorting and no drift.
+    numbers = (
+        values
+        for column, values in zip(source.schema.columns, x.T, strict=True)
+        if column.scaling and np.count_nonzero(np.diff(values[~np.isnan(values)])) >= _LEAST_CHANGES
+    )
     return bool(label > _LABEL_CORRELATION) and any(
         _autocorrelation(values, groups) > _INPUT_CORRELATION for values in numbers
     )

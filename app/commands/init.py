@@ -48,6 +48,9 @@ def init(
     date_order: Annotated[
         DateOrder | None, Option("{day-first,month-first}", "how to read a date such as 03/04/2026")
     ] = None,
+    missing: Annotated[
+        Sequence[str], Option("VALUE", "a marker for a missing cell, such as -200 (may be repeated)")
+    ] = (),
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
@@ -70,6 +73,7 @@ def init(
         decimal=decimal,
         time=time if isinstance(time, str) else time[0] if len(time) == 1 else tuple(time),
         date_order=date_order,
+        missing=(missing,) if isinstance(missing, str) else tuple(map(str, missing)),
     )
     findings = examine(settings, task)
     source, recipe = model_source(findings)

@@ -1,31 +1,26 @@
-"""Decides which of a table's columns would mislead a model, and which numbers are really categories."""
+"""Decides from sampled cells which column is the time, which are free text, and which are categories."""
 
 import collections
 import dataclasses
-import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from pocketfed.core.arrays import Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.formats.base import Source
 from pocketfed.inputs.parsing.categories import folded, listed, tidy
 from pocketfed.inputs.parsing.column_profile import ColumnProfile, profile_columns
 from pocketfed.inputs.parsing.csv_layout import find_columns
+from pocketfed.inputs.parsing.markers import markers_for, without_markers
+from pocketfed.inputs.parsing.times import DAY, TimeReader, are_unix_times
 
-_FEW_VALUES = 50
+_LEAST_TIMES = 10
 _MOST_USEFUL_CATEGORIES = 200
 _ID = re.compile(r"(.* )?(id|uid|uuid|guid)|id .*|index|idx|row ?(id|no|num|number)?|unnamed \d+")
-_TIME = re.compile(r"(.* )?(time|timestamp|ts|date|datetime|epoch)( .*)?")
 _PERSON = re.compile(r"(user|client|device|subject|participant|patient|person|site)( ?(id|name))?")
-_DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b.*|\d{1,2}[ -][^\W\d]{3,}\.?[ -]\d{2,4}\b.*|\d\d?:\d\d.*"
-)
 
 
 @dataclass
@@ -36,17 +31,16 @@ class ColumnChoices:
     categories: dict[str, str] = field(default_factory=dict)
 
 
-def _choose(inputs: Sequence[ColumnProfile]) -> ColumnChoices:
+def _choose(inputs: Sequence[ColumnProfile], *, has_time: bool) -> ColumnChoices:
     choices = ColumnChoices()
     for profile in inputs:
         if reason := _why_useless(profile):
             choices.drop[profile.name] = reason
-        elif profile.is_numeric and _ID.fullmatch(_words(profile.name)):
+        elif _numbers_things(profile):
             choices.categories[profile.name] = "seems to number things, not to measure them"
         elif _is_mixed(profile):
             choices.categories[profile.name] = "mixes numbers and words"
-    # A model needs some input, and a lone column that counts up may well be it.
-    return choices if len(choices.drop) < len(inputs) else ColumnChoices()
+    return choices if len(choices.drop) < len(inputs) or has_time else ColumnChoices()
 
 
 def _likely_client(inputs: Sequence[ColumnProfile]) -> str | None:
@@ -63,32 +57,44 @@ def _merged_spellings(profile: ColumnProfile) -> list[str]:
 
 
 def _why_useless(profile: ColumnProfile) -> str | None:
-    name, filled = _words(profile.name), profile.filled.total()
-    is_varied = profile.distinct > _FEW_VALUES or profile.distinct > max(filled / 2, 5)
-    if _ID.fullmatch(name) and is_varied:
-        return "is an id"
-    if sum(count for cell, count in profile.filled.items() if _DATE.fullmatch(cell.strip())) > filled / 2:
+    if profile.holds_timestamps:
         return "holds dates or times"
-    if profile.is_numeric and not _is_mixed(profile):
-        numbers = profile.numbers
-        steps = [after - before for before, after in itertools.pairwise(numbers)]
-        if is_varied and _counts_rows(numbers, steps):
-            return "counts the rows"
-        rises = sum(step >= 0 for step in steps) > 0.9 * len(steps)
-        if is_varied and _TIME.fullmatch(name) and numbers and (rises or min(numbers) > 1e9):
-            return "holds dates or times"
-    elif profile.distinct > min(_MOST_USEFUL_CATEGORIES, max(filled / 2, 10)):
+    is_words = not profile.is_numeric or _is_mixed(profile)
+    if is_words and profile.distinct > min(_MOST_USEFUL_CATEGORIES, max(profile.filled.total() / 2, 10)):
         return "holds too many different words for a category"
     return None
 
 
-def _counts_rows(numbers: Sequence[float], steps: Sequence[float]) -> bool:
-    """Whole numbers that rise in even steps, perhaps starting again for each client, or a shuffled range."""
-    if len(numbers) < 10 or any(number % 1 for number in numbers):
-        return False
-    step, count = collections.Counter(steps).most_common(1)[0]
-    is_range = len(set(numbers)) == len(numbers) == max(numbers) - min(numbers) + 1
-    return is_range or (step > 0 and count > 0.9 * len(steps))
+def _numbers_things(profile: ColumnProfile) -> bool:
+    is_few = profile.distinct <= min(_MOST_USEFUL_CATEGORIES, profile.filled.total() / 5)
+    is_whole = profile.is_numeric and not any(number % 1 for number in profile.numbers)
+    return is_few and is_whole and bool(_ID.fullmatch(_words(profile.name)))
+
+
+def _likely_time(inputs: Sequence[ColumnProfile]) -> tuple[str, ...]:
+    """Returns the column that says when a row was recorded, or a date's and a time of day's."""
+    dates, clocks = {}, []
+    for profile in inputs:
+        if profile.holds_timestamps:
+            seconds = TimeReader("day-first").read(profile.cells)
+            seconds = seconds[np.isfinite(seconds)]
+        elif profile.is_numeric and are_unix_times(np.array(profile.numbers)):
+            seconds = np.array(profile.numbers)
+        else:
+            continue
+        in_order = max((np.diff(seconds) >= 0).sum(), (np.diff(seconds) <= 0).sum()) / len(profile.cells)
+        if len(seconds) < 0.9 * len(profile.cells):
+            continue
+        if (np.abs(seconds) <= DAY).all():
+            clocks.append(profile)
+        elif profile.holds_timestamps or in_order > 0.8:
+            dates[profile] = (round(in_order, 1), not (seconds % DAY).any())
+    chosen = clocks[:1]
+    if dates:
+        date = max(dates, key=lambda profile: dates[profile][0])
+        chosen = [date, *chosen] if dates[date][1] else [date]
+    is_varied = any(profile.distinct >= _LEAST_TIMES for profile in chosen)
+    return tuple(profile.name for profile in chosen) if is_varied else ()
 
 
 def _is_mixed(profile: ColumnProfile) -> bool:
@@ -104,13 +110,18 @@ def _words(name: str) -> str:
 def examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettings, ColumnChoices, list[str]]:
     """Returns `data` with columns to drop or read as categories, the reasons, and hints for the user."""
     roles = [name for name in (data.label, data.client) if name is not None]
-    profiles = profile_columns(files, roles, data.drop)
+    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop)
     header = [profile.name for profile in profiles]
+    profiles = without_markers(profiles, markers_for(data, header))
     if data.label is None:
         raise PocketfedError(f"say with --label which column to predict: {listed(header, most=60)}")
     settled = find_columns(header, roles)
     inputs = [profile for at, profile in enumerate(profiles) if at not in settled]
-    choices, hints = _choose(inputs), []
+    if not data.time and (time := _likely_time(inputs)):
+        data = dataclasses.replace(data, time=time[0] if len(time) == 1 else time)
+    timed = [profiles[at] for at in find_columns(header, data.time_columns)]
+    inputs = [profile for profile in inputs if profile not in timed]
+    choices, hints = _choose(inputs, has_time=bool(timed)), []
     if data.client is None and not data.per_client and (client := _likely_client(inputs)):
         hints.append(f"If {client!r} says whose row it is, start again with it as --client.")
     for profile in (profiles[settled[0]], *inputs):
@@ -122,25 +133,3 @@ def examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettin
             hints.append(f"In {profile.name!r}, spellings such as {listed(ways)} count as one.")
     data = dataclasses.replace(data, drop=(*data.drop, *choices.drop), categories=tuple(choices.categories))
     return data, choices, hints
-
-
-def constant_columns(source: Source) -> dict[str, str]:
-    """Finds the columns that never change. It looks at every row, since a rare value may matter."""
-    found = {}
-    for column, values in zip(source.schema.columns, source.examples.x.T, strict=True):
-        known = values[~np.isnan(values)]
-        if not len(known):
-            found[column.name] = "is empty"
-        elif known.min() == known.max() and (column.scaling is not None or len(known) == len(values)):
-            found[column.name] = "never changes"
-    return found
-
-
-def without_columns(source: Source, names: Collection[str]) -> Source:
-    kept = [at for at, column in enumerate(source.schema.columns) if column.name not in names]
-    if not kept:
-        raise PocketfedError("no column that is left to learn from ever changes")
-    schema = dataclasses.replace(source.schema, columns=tuple(source.schema.columns[at] for at in kept))
-    test = source.test and Examples(source.test.x[:, kept], source.test.y)
-    examples = Examples(source.examples.x[:, kept], source.examples.y)
-    return dataclasses.replace(source, schema=schema, examples=examples, test=test)

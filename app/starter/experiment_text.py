@@ -24,6 +24,9 @@ _DATA_COMMENTS = {
     "decimal": "for numbers such as 1,234 that could be read either way",
     "time": "when each row was recorded",
     "date_order": "for dates such as 03/04/2026",
+    "bins": "each number is encoded between so many quantiles; model.py must agree",
+    "pool_below": "rarer category values share one input, and stay out of the plan",
+    "block": "the length of a validation block: in seconds, or rows if there is no time",
     "scaling": "none, pixels (0 to 255 becomes 0 to 1), or standard (mean 0, deviation 1)",
     "image_size": "images are scaled and cropped to this square; model.py must agree",
     "partition": "iid, shards or dirichlet: how the simulation deals the sample out",
@@ -71,6 +74,8 @@ def _data_lines(findings: Findings, folder: Path) -> Iterator[str]:
     yield from _list_lines(
         "drop", dict.fromkeys(data.drop, "") | choices.drop, "columns that the model ignores"
     )
+    if data.missing:
+        yield _line("missing", data.missing, "values that stand for a missing cell")
     yield from _list_lines("categories", choices.categories, "columns of numbers to read as words")
 
 
@@ -98,4 +103,6 @@ def _commented(text: str, comment: str) -> str:
 
 def _value(value: object) -> str:
     """JSON's scalars are TOML's, except that TOML also wants the delete character escaped."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

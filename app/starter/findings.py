@@ -3,24 +3,32 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
+
+from pocketfed.core.arrays import Array
 from pocketfed.core.data_settings import DataSettings
+from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import Task
 from pocketfed.inputs.federation import Federation, divide
 from pocketfed.inputs.formats.base import Source
 from pocketfed.inputs.formats.labels import guess_task
 from pocketfed.inputs.parsing.categories import listed
 from pocketfed.inputs.reading import FORMATS, kind_of, load_own_data
-from pocketfed.starter.columns import (
-    ColumnChoices,
-    constant_columns,
-    examine_table,
-    without_columns,
-)
+from pocketfed.starter.association import giveaways
+from pocketfed.starter.columns import ColumnChoices, examine_table
+from pocketfed.starter.values import find_markers, useless_columns
 
 _MOST_DEALT_CLIENTS = 10
 _LEAST_DEALT_EXAMPLES = 20
+_BINS = 16
+_MOST_BINNED_INPUTS = 2048  # A device keeps four bytes for each, in every row.
+_POOL_BELOW = 5
+_RARE = 0.1  # Of the commonest class's examples.
+_MOST_LISTED = 10
+_CYCLE_NAMES = {"day": "hour", "week": "weekday", "year": "season"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,18 @@ class Findings:
     choices: ColumnChoices
     hints: Sequence[str]
 
+    @property
+    def class_counts(self) -> Array:
+        """How many examples each named class has."""
+        names, y = self.federation.schema.label_names, self.federation.source.examples.y
+        is_named = bool(names) and self.task == "classification"
+        return np.bincount(y.ravel().astype(np.int64), minlength=len(names)) if is_named else np.zeros(0)
+
+    @property
+    def has_rare_class(self) -> bool:
+        counts = self.class_counts[self.class_counts > 0]
+        return len(counts) > 1 and bool(counts.min() < _RARE * counts.max())
+
     def sentences(self) -> Iterator[str]:
         schema, sizes = self.federation.schema, self.federation.sizes.values()
         examples = self.federation.source.examples
@@ -43,13 +63,39 @@ class Findings:
         )
         if count := self.federation.is_validation.sum():
             yield f"Each client holds back about {schema.holdout:.0%} to score on ({count:,} in all)."
+        if schema.block is not None:
+            length = timedelta(seconds=min(schema.block, 1e12)) if schema.time else f"{schema.block:g} rows"
+            yield f"The rows are in time order, so they are held back in blocks of {length}, between gaps."
         yield self._task()
+        yield from self._shares()
         yield from FORMATS[schema.kind].describe(self.federation.source)
+        yield from self._encodings()
         yield from (f"Left out {name!r}: it {why}." for name, why in self.choices.drop.items())
         yield from (
             f"Read {name!r} as categories: it {why}." for name, why in self.choices.categories.items()
         )
         yield from self.hints
+
+    def _shares(self) -> Iterator[str]:
+        counts, names = self.class_counts, self.federation.schema.label_names
+        order = np.argsort(-counts, kind="stable").tolist()
+        if shares := [f"{names[at]!r:.40} {counts[at] / counts.sum():.1%}" for at in order]:
+            if len(shares) > _MOST_LISTED:
+                shares[_MOST_LISTED - 2 : -1] = ["..."]
+            yield f"Class shares: {', '.join(shares)}."
+        if self.has_rare_class:
+            yield "Some classes are rare, so their examples weigh more in training. Accuracy will say little."
+
+    def _encodings(self) -> Iterator[str]:
+        schema = self.federation.schema
+        for column in schema.columns:
+            if column.cycles:
+                yield f"From the time in {column.name!r}: {', '.join(map(_CYCLE_NAMES.__getitem__, column.cycles))}."
+            elif column.cycles is not None:
+                yield f"{column.name!r} only orders the rows: it spans too little to learn a cycle from."
+        for values in dict.fromkeys(each.values for each in schema.missing):
+            names = [each.column for each in schema.missing if each.values == values]
+            yield f"Read {' and '.join(values)} as missing in {listed(names, most=20)}."
 
     def _task(self) -> str:
         schema = self.federation.schema
@@ -72,10 +118,9 @@ def examine(data: DataSettings, task: Task | None) -> Findings:
     if kind == "table":
         data, choices, hints = examine_table(FORMATS[kind].files(path), data)
     source = _load(data, task)
-    if source.schema.columns and (constant := constant_columns(source)):
-        choices.drop |= constant
-        data = dataclasses.replace(data, drop=(*data.drop, *constant))
-        source = without_columns(source, constant)
+    if kind == "table":
+        data, source = _refined(data, source, choices, task)
+        hints += giveaways(source)
     task = task or _task_of(source)
     data = FORMATS[kind].suggest(data, source)
     if data.scaling is not None:  # It changes the schema.
@@ -83,7 +128,37 @@ def examine(data: DataSettings, task: Task | None) -> Findings:
     if source.owners is None:
         clients = min(max(len(source.examples) // _LEAST_DEALT_EXAMPLES, 2), _MOST_DEALT_CLIENTS)
         data = dataclasses.replace(data, partition="iid", clients=clients)
-    return Findings(data, task, divide(source, data, seed=0), choices, hints)
+    federation = divide(source, data, seed=0)
+    # Written down, the split stays the same as the sample grows.
+    return Findings(
+        dataclasses.replace(data, block=federation.schema.block), task, federation, choices, hints
+    )
+
+
+def _refined(
+    data: DataSettings, source: Source, choices: ColumnChoices, task: Task | None
+) -> tuple[DataSettings, Source]:
+    """Completes a table's settings from all of its values, and adds to `choices`."""
+    if not data.missing and (markers := find_markers(source)):
+        data = dataclasses.replace(data, missing=dict(markers))
+        source = _load(data, task)
+    useless = useless_columns(source)
+    choices.drop |= useless
+    choices.categories = {name: why for name, why in choices.categories.items() if name not in useless}
+    columns = [column for column in source.schema.columns if column.name not in useless]
+    if not columns:
+        raise PocketfedError("no column that is left to learn from ever changes")
+    numbers = sum(column.scaling is not None for column in columns)
+    bins = min(_BINS, _MOST_BINNED_INPUTS // numbers) if numbers else 0
+    data = dataclasses.replace(
+        data,
+        drop=(*data.drop, *useless),
+        categories=tuple(choices.categories),
+        date_order=source.schema.date_order,
+        bins=max(bins, 1) if numbers else None,
+        pool_below=_POOL_BELOW if any(column.is_category for column in columns) else None,
+    )
+    return data, _load(data, task) if useless else dataclasses.replace(source, settings=data)
 
 
 def _load(data: DataSettings, task: Task | None) -> Source:
