@@ -7,7 +7,17 @@ from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pocketfed.core.data_settings import DataSettings
-from pocketfed.core.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
+from pocketfed.core.records import (
+    Count,
+    NonNegative,
+    Positive,
+    RecordError,
+    Rule,
+    Share,
+    Whole,
+    between,
+    since,
+)
 
 Task = Literal["classification", "binary", "regression", "tokens"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
@@ -45,7 +55,18 @@ class TrainingSettings:
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
+    target: dict[str, float] | None = since(2, None)
     evaluate_every: Count = 1
+
+    def __post_init__(self) -> None:
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """The figures at which a run stops, by name."""
+        accuracy = {} if self.target_accuracy is None else {"accuracy": self.target_accuracy}
+        return (self.target or {}) | accuracy
 
     def rate_in(self, round_number: int) -> float:
         """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
@@ -53,9 +74,6 @@ class TrainingSettings:
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
-
-    def is_on_target(self, accuracy: float | None) -> bool:
-        return accuracy is not None and self.target_accuracy is not None and accuracy >= self.target_accuracy
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)
@@ -137,6 +155,8 @@ class Settings:
         data = dataclasses.replace(
             self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
         )
+        # The schema says how rows are split, and a plan that splits them as ever must suit older devices.
+        data = dataclasses.replace(data, split=None)
         return dataclasses.replace(
             self, model=dataclasses.replace(self.model, file=name(self.model.file)), data=data
         )

@@ -10,14 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pocketfed.broker.protocol.messages import (
-    Answer,
-    DeviceTask,
-    Problem,
-    encode_score,
-    rounded_loss,
-    secure_terms,
-)
+from pocketfed.broker.protocol.messages import Answer, DeviceTask, Problem, rounded_loss, secure_terms
+from pocketfed.broker.protocol.scores import encode_score
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.errors import PeerError, PocketfedError, ResourceError, explained, missing_install
 from pocketfed.edge_client.assignment import Assignment, DataHealth, DeviceError, TaskResult
@@ -28,7 +22,8 @@ from pocketfed.federated.aggregator import Upload
 from pocketfed.federated.backend import Terms
 from pocketfed.federated.compression.codec import decode_vector
 from pocketfed.federated.compression.levels import PublishedModel
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.secagg.formats import STEPS, Step
 from pocketfed.inputs.local import LocalData, LocalSplit
 from pocketfed.inputs.reading import FORMATS
@@ -100,9 +95,8 @@ class LocalWorker:
                 return TaskResult.carrying(self._secure_step(task.kind, content, task.round))
             if task.kind == "evaluate" and not self._plan.aggregator.shares_scores:
                 return TaskResult(Answer())
-            if (
-                task.in_use
-            ):  # On the rows that the new model was just evaluated on, so the data is not read again.
+            if task.in_use:
+                # On the rows that the new model was just evaluated on, so the data is not read again.
                 if self._in_use is None or self._data is None or self._split is None:
                     return _answer(None)
                 return _answer(self._in_use.score(self._plan, self._split, self._data.path))
@@ -115,8 +109,9 @@ class LocalWorker:
                 return None
             if task.kind == "train":
                 return self._train(assignment, model, data)
+            runtime, metrics = self._plan.runtime, MetricSet.of(self._plan.manifest)
             return _answer(
-                Score.of(self._plan.runtime, model.weights, data.validation) if data.validation else None
+                Score.of(runtime, model.weights, data.validation, metrics) if data.validation else None
             )
 
     def check_data(self) -> None:

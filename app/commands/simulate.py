@@ -29,6 +29,9 @@ def simulate(
     out: RunFolder,
     *,
     central: Annotated[bool, Option("--central", "pool all the data: plain SGD, as a baseline")] = False,
+    follow_up: Annotated[
+        bool, Option("--no-follow-up", "do not score unseen clients and personalised models", const=False)
+    ] = True,
     clients: Any = None,
     test: Any = None,
     threads: Annotated[int | None, Option("N", "clients at once (default: one a core)")] = None,
@@ -38,27 +41,41 @@ def simulate(
 
     With `central`, one client holds all the data: plain SGD, as a baseline. `clients` is a
     `tff.simulation.datasets.ClientData` to use in place of the experiment's data, and `test` another, or a
-    `tf.data.Dataset`. `threads` clients train at once, by default one on each core.
+    `tf.data.Dataset`. `threads` clients train at once, by default one on each core. With `follow_up`, data
+    that names its clients is also scored on clients that were never trained on, and with personalised models.
     """
     observer = observer or Observer()
     experiment = as_experiment(experiment)
     if central:
         experiment = Experiment(_central(experiment.settings, Path(out)), experiment.folder)
         clients = None if clients is None else _pooled(clients)
+    if (Path(out) / CHECKPOINT).is_file():
+        experiment = _split_as_before(experiment, Run(out))
     setup = prepare(experiment, observer, clients=clients, test=test)
     settings, data = setup.settings, setup.federation
     is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
-    if settings.training.target_accuracy is not None and not is_scored:
-        raise PocketfedError(
-            "training.target_accuracy has no effect with nothing to score on; add a test set"
-        )
+    if settings.training.targets and not is_scored:
+        key = "target" if settings.training.target else "target_accuracy"
+        raise PocketfedError(f"training.{key} has no effect with nothing to score on; add a test set")
     from pocketfed.tff_pipeline import export, simulator
+    from pocketfed.tff_pipeline.follow_up import add_follow_up
 
     plan, federation = export.make_plan(setup), setup.federation
     record = RunRecord.of("simulation", federation.test(plan.manifest.model), federation.label_mix())
     with open_run(Path(out), plan, record) as run:
         simulator.simulate(setup, run, observer, threads=threads)
+        if follow_up:
+            add_follow_up(setup, run, observer, threads=threads)
     return Run(out)
+
+
+def _split_as_before(experiment: Experiment, run: Run) -> Experiment:
+    """A run that began with a split row by row has to keep it, even if the rows are in time order."""
+    settings = experiment.settings
+    if run.manifest().schema.block is not None or settings.data.split or settings.data.block:
+        return experiment
+    data = dataclasses.replace(settings.data, split="random")
+    return Experiment(dataclasses.replace(settings, data=data), experiment.folder)
 
 
 def _central(settings: Settings, out: Path) -> Settings:

@@ -13,6 +13,7 @@ from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import fingerprint, read_json, read_npz
 from pocketfed.core.records import Count, Whole, read_record, since
 from pocketfed.federated.checkpoint import Checkpoint
+from pocketfed.federated.metrics.summary import Summary
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.runtime.manifest import Digest, Manifest
@@ -117,6 +118,11 @@ class Run:
     def best_round(self) -> int:
         """The round of the model that is delivered."""
         return self.delivered()[0]
+
+    def scores(self) -> Summary | None:
+        """That round's scores beside their baselines, less the luck of being chosen, if it has any."""
+        best = self.checkpoint().progress.best
+        return None if best is None else best.summary
 
     def best_weights(self) -> list[Array]:
         """That model's weights, ready for Keras's `set_weights`."""
