@@ -1,7 +1,7 @@
 """Loading plans: the one that a device follows, and one with trained weights to predict with."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -95,7 +95,7 @@ def read_trained(folder: Path) -> TrainedModel:
     """The model that a run delivers. Or the one that a device has in use, or else the one in training."""
     if not (folder / RECORD).is_file():
         state = DeviceState(folder)
-        return read_released(state) if state.has_model(finished=True) else _read_kept(state, finished=False)
+        return _personal(state) if state.has_model(finished=True) else _read_kept(state, finished=False)
     run = Run(folder)
     plan, checkpoint, (number, weights) = run.plan(), run.checkpoint(), run.delivered()
     release = ReleaseStore(folder).index().current
@@ -111,6 +111,17 @@ def read_trained(folder: Path) -> TrainedModel:
 
 def read_released(state: DeviceState) -> TrainedModel:
     return _read_kept(state, finished=True)
+
+
+def _personal(state: DeviceState) -> TrainedModel:
+    """The model in use, as adapted to the device's data where that has helped."""
+    shared = read_released(state)
+    record, weights = state.personal_model() or (None, None)
+    if record is None or weights is None or record.release != PublishedModel.of(shared.weights).id:
+        return shared
+    return replace(
+        shared, weights=weights, description=f"{shared.description}, adapted to this device's data"
+    )
 
 
 def _read_kept(state: DeviceState, *, finished: bool) -> TrainedModel:

@@ -19,9 +19,11 @@ from pocketfed.broker.transport.loop import run_machines
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.names import checked_name
 from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.personalizer import Personalizer
 from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.state import DeviceState, ModelWriter, default_state
 from pocketfed.edge_client.worker import LocalWorker
+from pocketfed.inputs.local import LocalData
 
 POLL_SECONDS = 5.0
 _COMMAND_SECONDS = 30.0
@@ -59,33 +61,57 @@ def run_device(
     data: Path | None,
     *,
     on_release: Callable[[int], None] = lambda round_number: None,
+    on_adapted: Callable[[], None] = lambda: None,
     on_tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Takes part in a fleet until its run is finished, or for ever. An exception from `on_tick` ends it."""
-    writer = ModelWriter(options.state)
+    if options.personalize and data is None:
+        raise PocketfedError("--personalize adapts the model to this device's data, so it needs --data")
+    writer, local = ModelWriter(options.state), None if data is None else LocalData(data)
+    personalizer: Personalizer | None = None
+
+    def released(round_number: int) -> None:
+        if personalizer is not None:
+            personalizer.wake()
+        on_release(round_number)
+
     with Permission(options.when) as permission:
         worker = LocalWorker(
             device=options.id,
-            data=data,
+            data=local,
             plans=PlanCache(options.state, threads=options.threads),
             writer=writer,
             may_train=permission.is_granted,
             secure_cohort=options.secure_cohort,
-            on_release=on_release,
+            on_release=released,
         )
-        machine = Device(
-            worker, topics=Topics(options.access.fleet), device=options.id, forever=options.forever
-        )
-        try:
-            run_machines([(machine, options.access)], on_tick=on_tick)
-        finally:
-            writer.flush_or_warn()
+        if options.personalize and local is not None:
+            personalizer = Personalizer(
+                options.state,
+                local,
+                worker.busy,
+                device=options.id,
+                threads=options.threads,
+                may_train=permission.is_granted,
+                on_change=on_adapted,
+            )
+        else:
+            options.state.drop_personal()
+        topics = Topics(options.access.fleet)
+        machine = Device(worker, topics=topics, device=options.id, forever=options.forever)
+        with personalizer or contextlib.nullcontext():
+            try:
+                run_machines([(machine, options.access)], on_tick=on_tick)
+            finally:
+                writer.flush_or_warn()
 
 
 def run_rehearsed_devices(data: Mapping[str, Path], access: Access, state: DeviceState) -> None:
     """A device for each id, each with its own connection. They share a runtime, and keep no model."""
     topics, plans = Topics(access.fleet), PlanCache(state)
-    workers = {device: LocalWorker(device=device, data=path, plans=plans) for device, path in data.items()}
+    workers = {
+        device: LocalWorker(device=device, data=LocalData(path), plans=plans) for device, path in data.items()
+    }
     run_machines(
         [(Device(worker, topics=topics, device=device), access) for device, worker in workers.items()]
     )

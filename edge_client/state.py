@@ -1,4 +1,4 @@
-"""A device's state folder: the plans it has fetched, its last finished model, and the model in training."""
+"""A device's state folder: its plans, the model in use, its personal model, and the model in training."""
 
 import contextlib
 import glob
@@ -24,6 +24,7 @@ from pocketfed.runtime.plan import Offer
 
 _FORMAT: Literal[1] = 1
 _FINISHED, _IN_TRAINING, _BLOBS = "last-model.npz", "training-model.npz", "plans"
+_PERSONAL = "personal-model.npz"
 _DELAY_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,15 @@ class ModelRecord:
     format: Literal[1] = _FORMAT
     plan: BlobRef
     round: Whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class PersonalRecord:
+    """The id of the `release` that was adapted, and a hash of the sizes and times of the `data` it had."""
+
+    format: Literal[2] = 2
+    release: str
+    data: str
 
 
 class DeviceState:
@@ -87,6 +97,25 @@ class DeviceState:
         arrays = read_npz(path := self._model_file(finished))
         with explained(path, KeyError):
             return from_json(ModelRecord, arrays["about"].tobytes(), newest_format=_FORMAT), arrays["weights"]
+
+    def keep_personal(self, record: PersonalRecord, weights: Vector | None) -> None:
+        """Without `weights`, this records that adapting did not help."""
+        arrays = {"about": np.frombuffer(to_json(record), np.uint8)}
+        named = arrays if weights is None else {**arrays, "weights": weights}
+        write_atomically(self.folder / _PERSONAL, to_npz(named=named))
+
+    def personal_model(self) -> tuple[PersonalRecord, Vector | None] | None:
+        """None if there is none. A damaged one is as good as none, since it can be made again."""
+        with contextlib.suppress(PocketfedError, KeyError):
+            arrays = read_npz(self.folder / _PERSONAL)
+            return from_json(PersonalRecord, arrays["about"].tobytes(), newest_format=2), arrays.get(
+                "weights"
+            )
+        return None
+
+    def drop_personal(self) -> None:
+        with contextlib.suppress(OSError):  # There is seldom one, and the card may be read-only.
+            (self.folder / _PERSONAL).unlink()
 
     def _model_file(self, finished: bool) -> Path:
         return self.folder / (_FINISHED if finished else _IN_TRAINING)

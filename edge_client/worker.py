@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import importlib.util
 import logging
+import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,7 +26,6 @@ from pocketfed.federated.metrics import MetricSet
 from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.secagg.formats import STEPS, Step
 from pocketfed.inputs.local import LocalData, LocalSplit
-from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef
 
@@ -46,14 +45,14 @@ class LocalWorker:
         self,
         *,
         device: str,
-        data: Path | None,
+        data: LocalData | None,
         plans: PlanCache,
         writer: ModelWriter | None = None,
         may_train: Callable[[], bool] = lambda: True,
         secure_cohort: int | None = None,
         on_release: Callable[[int], None] = lambda round_number: None,
     ) -> None:
-        self._device, self._data, self._plans = device, LocalData(data) if data else None, plans
+        self._device, self._data, self._plans = device, data, plans
         self._in_use, self._on_release = ModelInUse(writer) if writer else None, on_release
         self._split: LocalSplit | None = None
         self._trained_on: object = None
@@ -61,6 +60,7 @@ class LocalWorker:
         self._secagg: SecAggClient | None = None
         self._model: PublishedModel | None = None
         self.health = DataHealth()
+        self.busy = threading.Lock()  # Held while it works.
 
     def may_train(self) -> bool:
         return self._data is not None and self._may_train()
@@ -82,7 +82,7 @@ class LocalWorker:
             if plan.aggregator.is_secure and importlib.util.find_spec("cryptography") is None:
                 raise missing_install("secure aggregation", "privacy")
         self._plan, self._trained_on = plan, None
-        with _blamed_on("data", "the data does not fit the plan"):
+        with self.busy, _blamed_on("data", "the data does not fit the plan"):
             self._read_data() if needs_data else self._usable_data()
         if self._model is None or len(self._model.weights) != plan.manifest.model.size:
             self._model = self._plans.kept_model(plan)
@@ -90,7 +90,7 @@ class LocalWorker:
 
     def perform(self, assignment: Assignment, content: bytes) -> TaskResult | None:
         task = assignment.task
-        with _blamed_on("training", f"cannot {task.kind} in round {task.round}"):
+        with self.busy, _blamed_on("training", f"cannot {task.kind} in round {task.round}"):
             if task.kind in STEPS:
                 return TaskResult.carrying(self._secure_step(task.kind, content, task.round))
             if task.kind == "evaluate" and not self._plan.aggregator.shares_scores:
@@ -117,7 +117,8 @@ class LocalWorker:
     def check_data(self) -> None:
         """Reads the data only if it was unfit. Otherwise a look at the files' sizes and times is enough."""
         if self.health.is_unfit:
-            self._usable_data()
+            with self.busy:
+                self._usable_data()
         elif self._data is not None and not self._plan.aggregator.is_secret:
             self.health = dataclasses.replace(self.health, is_new=self._files_now() != self._trained_on)
 
@@ -217,11 +218,9 @@ class LocalWorker:
         return data
 
     def _files_now(self) -> object:
-        """Something that changes when the data does, but not when a log is renamed."""
-        with contextlib.suppress(PocketfedError, OSError):
+        with contextlib.suppress(PocketfedError):
             assert self._data is not None
-            files = FORMATS[self._plan.manifest.schema.kind].files(self._data.path)
-            return sorted((status.st_size, status.st_mtime_ns) for status in map(Path.stat, files))
+            return self._data.stamp(self._plan.manifest.schema)
         return self._trained_on
 
 

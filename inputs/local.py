@@ -86,6 +86,12 @@ class LocalData:
             self._split = self._combined()
         return self._split
 
+    def stamp(self, schema: Schema) -> list[tuple[int, int]]:
+        """Something that changes when the data does, but not when a log is renamed. It reads no file."""
+        with explained(self.path):
+            files = FORMATS[schema.kind].files(self.path, lambda path, fault: None)
+            return sorted((s.st_size, s.st_mtime_ns) for s in (f.stat() for f in files if f.exists()))
+
     def _current(self, path: Path, schema: Schema, spec: ModelSpec) -> _File:
         file = _File()
         try:

@@ -111,7 +111,13 @@ class BackgroundDevice:
 
     def _run(self) -> None:
         try:
-            run_device(self._options, self._examples.folder, on_release=self._released, on_tick=self._check)
+            run_device(
+                self._options,
+                self._examples.folder,
+                on_release=self._released,
+                on_adapted=self._reload,
+                on_tick=self._check,
+            )
         except _Stopped:
             pass
         except Exception as fault:
@@ -122,9 +128,12 @@ class BackgroundDevice:
         if self._stopping.is_set():
             raise _Stopped
 
-    def _released(self, round_number: int) -> None:
+    def _reload(self) -> None:
         with self._lock:
             self._predictor = None
+
+    def _released(self, round_number: int) -> None:
+        self._reload()
         try:
             if self._on_release is not None:
                 self._on_release(round_number)

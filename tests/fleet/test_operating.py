@@ -133,3 +133,36 @@ def test_a_flooding_login_does_not_stall_rounds(mosquitto, commands, tmp_path):
 def test_pacing_that_cannot_be_followed_is_refused(tmp_path, options, cause):
     serve = "serve", STORED / "plan", "--out", tmp_path, "--broker", "mqtt://127.0.0.1:1"
     assert cause in run_command(*serve, *options, status=1).stderr
+
+
+def test_a_device_personalises_offline_only_where_that_helps(mosquitto, commands, tmp_path):
+    def accuracy(model, rows):
+        guesses = pocketfed.predict(rows, model=model)
+        return sum(guess.label == row["kind"] for guess, row in zip(guesses, rows, strict=True)) / len(rows)
+
+    def write(rows):
+        data.write_text("\n".join(",".join(row) for row in [ROWS[0], *(row.values() for row in rows)]) + "\n")
+
+    data, state, run = tmp_path / "own.csv", tmp_path / "state-own", tmp_path / "run"
+    write(ROWS)
+    device = commands.device("a", data, "--broker", mosquitto.url, "--personalize")
+    plan = write_table_plan(tmp_path / "plan", training__rounds=30)
+    pocketfed.serve(plan, run, broker=mosquitto.url)
+    finishes(device)
+    assert "adapting the model of round" in device.log()
+    assert accuracy(state, ROWS) >= accuracy(run, ROWS) - 0.02
+    shared = (state / "last-model.npz").read_bytes()
+
+    # This owner now calls wide things small, and has no network.
+    own = [{**row, "kind": "small" if float(row["width"]) > 1.5 else "large"} for row in ROWS]
+    write(own)
+    offline = "--broker", "mqtt://127.0.0.1:1", "--forever"
+    device = commands.device("a", data, *offline, "--personalize")
+    wait_until(lambda: "helps, so the result is now in use" in device.log())
+    device.terminate()
+    finishes(device, 130)
+    assert accuracy(state, own) > 0.8 > 0.5 > accuracy(run, own)
+    assert (state / "last-model.npz").read_bytes() == shared
+
+    commands.device("a", data, *offline)
+    wait_until(lambda: accuracy(state, own) == accuracy(run, own))

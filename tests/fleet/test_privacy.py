@@ -15,6 +15,7 @@ from pocketfed.edge_client.device import Device
 from pocketfed.edge_client.plans import PlanCache
 from pocketfed.edge_client.state import DeviceState
 from pocketfed.edge_client.worker import LocalWorker
+from pocketfed.inputs.local import LocalData
 from pocketfed.runtime.plan import write_plan
 from tests.support.brokers import wait_until
 from tests.support.experiments import change_in, flat
@@ -55,7 +56,7 @@ class Quitter(Device):
 def devices(files, url, folder, quits):
     plans, machines = PlanCache(DeviceState(folder)), []
     for name, path in files.items():
-        worker = LocalWorker(device=name, data=path, plans=plans, secure_cohort=20)
+        worker = LocalWorker(device=name, data=LocalData(path), plans=plans, secure_cohort=20)
         machines.append(Quitter(worker, topics=Topics("default"), device=name))
         machines[-1].quits_at = quits.get(name)
     thread = threading.Thread(

@@ -20,6 +20,7 @@ from pocketfed.edge_client.state import DeviceState
 from pocketfed.edge_client.worker import LocalWorker
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.runs.releases import ReleaseStore
+from pocketfed.inputs.local import LocalData
 from pocketfed.runtime.litert import ServerStep
 
 _TICK = 0.05
@@ -65,7 +66,7 @@ class Network:
     def device(
         self, name, data, *, fleet="default", seconds=0.01, worker=LocalWorker, forever=False, **options
     ):
-        local = worker(device=name, data=data, plans=self._plans, **options)
+        local = worker(device=name, data=data and LocalData(data), plans=self._plans, **options)
         return self.add(Device(local, topics=Topics(fleet), device=name, forever=forever), seconds)
 
     def add(self, machine, seconds=0.0):
