@@ -48,6 +48,8 @@ def open_csv(path: Path, names: Sequence[str], omissions: Omissions | None = Non
             raise PocketfedError(f"has more than {MAX_COLUMNS:,} columns")
         if is_garbled("".join(header)):
             raise PocketfedError(NOT_UTF8)
+        if _has_row_names(header, head[start + 1 :], separator):
+            header = ["", *header]
         layout = CsvLayout([tidy(name) for name in header], separator, omissions=omissions)
         if not any(layout.header) and any("\0" in line for line in head):
             raise PocketfedError("has NUL bytes in place of a header, as after a power cut")
@@ -89,6 +91,14 @@ def _find_header(head: Sequence[str], names: Sequence[str]) -> tuple[str, int, l
         if best[0] == len(wanted) > 2:
             break
     return found
+
+
+def _has_row_names(header: list[str], lines: Sequence[str], separator: str) -> bool:
+    """Recognises R's tables, whose rows start with a quoted name that the header has no cell for."""
+    rows = [next(csv.reader([line[:100_000]], delimiter=separator)) for line in lines if line[0] == '"']
+    longer = [cells for cells in rows if len(cells) == len(header) + 1]
+    names = {cells[0] for cells in longer}
+    return len(names) > len(lines) / 2 and any(cells[-1].strip() for cells in longer)
 
 
 def _records(lines: Iterable[str], layout: CsvLayout, number: int) -> Iterator[CsvRow]:

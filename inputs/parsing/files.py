@@ -1,6 +1,8 @@
 """Finds the data files in a folder, opens text, and records what had to be left out of a file."""
 
 import contextlib
+import gzip
+import io
 import logging
 import os
 import re
@@ -109,7 +111,8 @@ def open_text(path: Path, *, tolerant: bool = False) -> Iterator[Iterator[str]]:
     If `tolerant`, other bytes are left for `is_garbled` to find, and a line that is too long comes in pieces.
     """
     errors = "surrogateescape" if tolerant else "strict"
-    with explained(path), path.open(encoding="utf-8-sig", errors=errors) as file:
+    opener = gzip.open if has_suffix(path, ".gz") else io.open
+    with explained(path, EOFError), opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
         try:
             yield _lines(file, tolerant)
         except UnicodeDecodeError as fault:

@@ -68,6 +68,7 @@ SAVED_FORMS = {
     "accounting": CLEAN.replace("-3.25", "($3.25)").replace("1.5", "150%"),
     "joined logs": CLEAN.replace("dog\n", "dog\n\ufeffmass_g,depth,site,kind\n"),
     "unlabelled row": CLEAN + "1,oops,North,\n",
+    "row names": 'mass_g,depth,site,kind\n"1",1500,1.5,North,cat\n"2",250,-3.25,Île,dog\n"5",2000,,,cat\n',
     "half-written row": CLEAN + "17,2.",
 }
 
