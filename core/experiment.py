@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.records import read_record, with_values
-from pocketfed.core.settings import Settings
+from pocketfed.core.settings import OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
 
 MAX_FILE_BYTES = 2**20
 
@@ -66,7 +66,7 @@ def read_experiment(
 def _dotted(values: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     """The values of single keys, also where a whole table is given."""
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "." not in key:
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
         else:
             yield key, value
@@ -82,6 +82,20 @@ def refuse_unused(settings: Settings, given: Collection[str], varied: Collection
             raise PocketfedError(f"{key} has no effect {context}; remove it")
 
 
+def refuse_unused_options(training: TrainingSettings) -> None:
+    """Refuses another optimizer's keys, once the model has shown which optimizer it is."""
+    for key, context in _unused_options(training):
+        if getattr(training, key) is not None:
+            raise PocketfedError(f"training.{key} has no effect {context}; remove it")
+
+
+def _unused_options(training: TrainingSettings) -> Iterator[tuple[str, str]]:
+    name = training.optimizer or "sgd"
+    for key in OPTION_KEYS:
+        if key not in OPTIMIZER_OPTIONS[name]:
+            yield key, f'while training.optimizer is "{name}"'
+
+
 def unused_keys(settings: Settings) -> set[str]:
     return {key for key, _, _ in _unused(settings)}
 
@@ -92,7 +106,7 @@ def in_effect(settings: Settings) -> Settings:
 
 
 def default_of(settings: Settings, key: str) -> object:
-    table, _, name = key.partition(".")
+    table, name, *_ = key.split(".")
     return getattr(type(getattr(settings, table)), name)
 
 
@@ -109,7 +123,13 @@ def _unused(settings: Settings) -> Iterator[tuple[str, str, str]]:
         yield "data.max_test_examples", "without data.test_path", "data.test_path"
     if training.epochs == 1 and training.batch_size == "full":
         yield "training.proximal", "when a round is one step", "training.epochs training.batch_size"
+    if training.optimizer or settings.model.name or not settings.model.use_compile:
+        for key, context in _unused_options(training):
+            yield f"training.{key}", context, "training.optimizer"
+    if settings.model.name:
+        yield "model.use_compile", "with a named model", "model.name"
     if settings.model.task == "regression":
+        yield "training.class_weight", "in regression, which has no classes", "model.task"
         yield "training.target_accuracy", "in regression, which has no accuracy", "model.task"
     if settings.server.optimizer == "sgd":
         yield "server.momentum", 'while server.optimizer is "sgd"', "server.optimizer"

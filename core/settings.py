@@ -4,10 +4,20 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pocketfed.core.data_settings import DataSettings
-from pocketfed.core.records import Count, NonNegative, Positive, RecordError, Rule, Share, Whole, between
+from pocketfed.core.records import (
+    Count,
+    NonNegative,
+    Positive,
+    RecordError,
+    Rule,
+    Share,
+    Whole,
+    between,
+    since,
+)
 
 Task = Literal["classification", "binary", "regression", "tokens"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
@@ -15,12 +25,26 @@ MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
 BatchSize = Count | Literal["full"]
 BelowOne = Annotated[float, Rule("at least 0 and below 1", lambda number: 0 <= number < 1)]
 
+# The keys of [training] that each client optimizer takes, with Keras's defaults.
+_ADAM = {"beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7, "amsgrad": False}
+OPTIMIZER_OPTIONS: dict[str, dict[str, float]] = {
+    "sgd": {"weight_decay": 0.0},
+    "momentum": {"momentum": 0.9, "nesterov": False, "weight_decay": 0.0},
+    "adam": _ADAM | {"weight_decay": 0.0},
+    "adamw": _ADAM | {"weight_decay": 0.004},
+    "rmsprop": {"rho": 0.9, "momentum": 0.0, "epsilon": 1e-7, "weight_decay": 0.0},
+}
+OPTION_KEYS = tuple(dict.fromkeys(key for options in OPTIMIZER_OPTIONS.values() for key in options))
+CLIPPING = ("clipnorm", "clipvalue", "global_clipnorm")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     name: Literal["2nn", "cnn", "cifar-cnn", "char-lstm"] | None = None
     file: str | None = None
     task: Task | None = None
+    use_compile: bool = since(2, True)
+    inputs: dict[str, tuple[str, ...]] | None = since(2, None)  # The table's columns for some inputs.
 
     def __post_init__(self) -> None:
         if (self.name is None) == (self.file is None):
@@ -36,19 +60,70 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
+    """An optimizer's key that is None is left to the model's `compile()`, and after that to its default."""
+
     rounds: Count = 100
     fraction: Share = 0.1
     epochs: Annotated[int, between(1, 10_000)] = 1
     batch_size: BatchSize = 10
-    learning_rate: Positive = 0.1
+    learning_rate: Positive | None = None
     learning_rate_decay: Annotated[float, Rule("above 0 and at most 1", lambda rate: 0 < rate <= 1)] = 1.0
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
     evaluate_every: Count = 1
+    optimizer: Literal["sgd", "momentum", "adam", "adamw", "rmsprop"] | None = since(2, None)
+    momentum: BelowOne | None = since(2, None)
+    nesterov: bool | None = since(2, None)
+    beta_1: BelowOne | None = since(2, None)
+    beta_2: BelowOne | None = since(2, None)
+    amsgrad: bool | None = since(2, None)
+    rho: BelowOne | None = since(2, None)
+    epsilon: Positive | None = since(2, None)
+    weight_decay: NonNegative | None = since(2, None)
+    clipnorm: Positive | None = since(2, None)
+    clipvalue: Positive | None = since(2, None)
+    global_clipnorm: Positive | None = since(2, None)
+    class_weight: Literal["balanced"] | dict[str, NonNegative] | None = since(2, None)
+
+    def __post_init__(self) -> None:
+        if len(clips := [f"training.{key}" for key in CLIPPING if getattr(self, key)]) > 1:
+            raise RecordError(f"{' and '.join(clips)} cannot go together; keep one")
+
+    @property
+    def is_adam(self) -> bool:
+        return self.optimizer in ("adam", "adamw")
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether steps are divided by the gradient's usual size."""
+        return self.is_adam or self.optimizer == "rmsprop"
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        extras = (getattr(self, key) for key in ("weight_decay", *CLIPPING))
+        return self.optimizer in (None, "sgd") and not any(extras)
+
+    def option(self, key: str) -> float:
+        """The optimizer's value for one of OPTION_KEYS, or 0 if it does not take that key."""
+        options, given = OPTIMIZER_OPTIONS[self.optimizer or "sgd"], getattr(self, key)
+        return options.get(key, 0.0) if given is None or key not in options else float(given)
+
+    def settled(self) -> "TrainingSettings":
+        """As a plan records them: with the rate and the optimizer's options, of which plain SGD has none."""
+        name = self.optimizer or "sgd"
+        values: dict[str, Any] = dict.fromkeys(OPTION_KEYS)
+        values |= {key: type(usual)(self.option(key)) for key, usual in OPTIMIZER_OPTIONS[name].items()}
+        values |= {"optimizer": None if name == "sgd" else name, "learning_rate": self.rate_in(1)}
+        return dataclasses.replace(self, **values | {"weight_decay": self._decay_to_record()})
+
+    def _decay_to_record(self) -> float | None:
+        decay = self.option("weight_decay")
+        return decay if decay or self.optimizer == "adamw" else None
 
     def rate_in(self, round_number: int) -> float:
-        return self.learning_rate * self.learning_rate_decay ** (round_number - 1)
+        usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
+        return (self.learning_rate or usual) * self.learning_rate_decay ** (round_number - 1)
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
@@ -136,9 +211,9 @@ class Settings:
         data = dataclasses.replace(
             self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
         )
-        return dataclasses.replace(
-            self, model=dataclasses.replace(self.model, file=name(self.model.file)), data=data
-        )
+        # What `use_compile` decides is recorded in the other settings and the spec.
+        model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True)
+        return dataclasses.replace(self, model=model, data=data)
 
     @property
     def expected_cohort(self) -> float:

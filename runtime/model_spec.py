@@ -9,7 +9,7 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Vector
 from pocketfed.core.errors import PocketfedError
-from pocketfed.core.records import Count, Whole
+from pocketfed.core.records import Count, Whole, since
 from pocketfed.core.settings import BatchSize, Task
 
 Role = Literal["trainable", "frozen", "statistic"]
@@ -44,6 +44,8 @@ class ModelSpec:
     classes: Count | None = None
     vocabulary: Count | None = None
     batch_size: BatchSize = 10
+    loss: str | None = since(2, None)  # The name of the loss from `compile()`, unless it is the task's own.
+    has_constraints: bool = since(2, False)  # Then the graph takes `ends_batch`, even under plain SGD.
 
     @property
     def label_dtype(self) -> Literal["float32", "int32"]:

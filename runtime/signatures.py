@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,6 +77,7 @@ def _epoch_steps(epoch: Epoch, labels: Array, batch_size: BatchSize, rows: int) 
 class Trained:
     weights: Vector
     loss: float
+    optimizer_state: Sequence[Array] = ()
 
 
 class Runtime:
@@ -96,10 +97,12 @@ class Runtime:
         learning_rate: float,
         proximal: float = 0.0,
         anchor: Vector | None = None,
+        optimizer_state: Sequence[Array] = (),
         on_progress: Callable[[int], None] | None = None,
     ) -> Trained:
-        """Run SGD from `weights`. FedProx pulls towards `anchor`, which by default is `weights` too.
+        """Train from `weights`. FedProx pulls towards `anchor`, which by default is `weights` too.
 
+        The optimizer starts afresh, or goes on from the `optimizer_state` of an earlier result.
         `on_progress` hears how many examples are done, and may raise to stop.
         """
         x, y = self._inputs(examples.x), self._labels(examples)
@@ -111,6 +114,7 @@ class Runtime:
         train.feed(**self._named("weight", weights), learning_rate=learning_rate)
         if train.takes("proximal"):
             train.feed(**self._named("anchor", weights if anchor is None else anchor), proximal=proximal)
+        train.set_state(optimizer_state)
         labels = self.spec.labels_per_example(y)
         seen, loss_sum = 0, 0.0
         held: list[Array] = []
@@ -124,7 +128,11 @@ class Runtime:
                 on_progress(seen)
         if seen == 0:
             raise PocketfedError("there are no examples to train on")
-        return Trained(train.weights(), loss_sum / seen)
+        return Trained(train.weights(), loss_sum / seen, train.state())
+
+    @property
+    def steps_per_call(self) -> int:
+        return int(self._train.steps)
 
     def evaluate(self, weights: Vector, examples: Examples) -> dict[str, Array]:
         """Each example's summed `loss`, and its number of `correct` labels."""
@@ -186,6 +194,8 @@ class _TrainSignature:
         self._views = {tensor["name"]: interpreter.tensor(tensor["index"]) for tensor in details}
         self._weights = [self._views[f"weight_{index}"] for index in spec.layout()]
         self._updates = [self._views[f"update_{index}"] for index in spec.layout()]
+        names = [name for name in self._views if name.startswith("state_")]
+        self._state = [(self._views[name], self._views[f"next_{name}"]) for name in names]
         self.steps, self.rows = self._views["mask"]().shape
 
     def takes(self, name: str) -> bool:
@@ -195,12 +205,23 @@ class _TrainSignature:
         for name, values in inputs.items():
             self._views[name]()[...] = values
 
+    def set_state(self, values: Sequence[Array]) -> None:
+        for at, (view, _) in enumerate(self._state):
+            view()[...] = values[at] if values else 0
+
+    def state(self) -> list[Array]:
+        return [view().copy() for view, _ in self._state]
+
     def run(self, x: Array, y: Array, steps: Steps) -> float:
         """Compute the update for `steps`, and return their loss summed over examples."""
         x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
         self.feed(y=y[steps.rows], mask=steps.mask, count=steps.labels, seed=steps.seed)
+        if self.takes("ends_batch"):
+            self.feed(ends_batch=steps.ends_batch * steps.mask[:, 0])
         with reporting_faults(_FAILED):
             self._interpreter.invoke()
+        for view, following in self._state:
+            view()[...] = following()
         return float(sum(map(operator.mul, self._views["loss"]().tolist(), steps.batch_examples.tolist())))
 
     def apply(self, held: list[Array], *, ends_batch: bool) -> list[Array]:

@@ -71,16 +71,16 @@ class FedAvg:
         @tff.tensorflow.computation(self._vector, np.int32, tff.SequenceType(stretch))
         @tf.function(autograph=False)
         def client_work(start: tf.Tensor, rounds_done: tf.Tensor, data: tf.data.Dataset) -> ClientReport:
-            rate = training.learning_rate * training.learning_rate_decay ** tf.cast(rounds_done, tf.float32)
+            rate = training.rate_in(1) * training.learning_rate_decay ** tf.cast(rounds_done, tf.float32)
 
             def train(totals: Any, part: Any) -> Any:
-                weights, loss_sum, seen = totals
-                weights, loss = self._learner.train_epoch(
-                    weights, start, part["x"], part["y"], rate, training.proximal, part["seed"]
+                weights, loss_sum, seen, state = totals
+                weights, loss, state = self._learner.train_epoch(
+                    weights, start, part["x"], part["y"], rate, training.proximal, part["seed"], state
                 )
-                return weights, loss_sum + loss, seen + tf.cast(tf.shape(part["x"])[0], tf.float32)
+                return weights, loss_sum + loss, seen + tf.cast(tf.shape(part["x"])[0], tf.float32), state
 
-            weights, loss_sum, seen = data.reduce((start, 0.0, 0.0), train)
+            weights, loss_sum, seen, _ = data.reduce((start, 0.0, 0.0, self._learner.initial_state()), train)
             return ClientReport(weights - start, tf.math.divide_no_nan(loss_sum, seen), seen)
 
         @tff.federated_computation(

@@ -1,4 +1,4 @@
-"""An experiment brought to life: its data loaded, its model traced and its process defined."""
+"""Traces an experiment's model on its data, and builds the TFF process."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment
 from pocketfed.core.settings import Settings
 from pocketfed.inputs.federation import Federation
+from pocketfed.models.training.class_weights import balanced
 from pocketfed.models.training.learner import Learner, build_learner
+from pocketfed.models.training.losses import NEED_RAW_LABELS
 from pocketfed.tff_pipeline.fedavg import FedAvg
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
     experiment: Experiment
-    settings: Settings  # The experiment's, with what it leaves to the data filled in.
+    settings: Settings  # The experiment's, with what it leaves to the data and the model filled in.
     federation: Federation
     learner: Learner
     fedavg: FedAvg
@@ -25,9 +27,19 @@ def set_up(experiment: Experiment, federation: Federation) -> Setup:
     if settings.fleet.min_devices is None:
         fleet = dataclasses.replace(settings.fleet, min_devices=len(federation.sizes))
         settings = dataclasses.replace(settings, fleet=fleet)
+    training, schema = settings.training, federation.schema
+    if training.class_weight == "balanced":
+        weights = balanced(federation.label_mix(), schema.label_names)
+        training = dataclasses.replace(training, class_weight=weights)
     learner = build_learner(
-        settings.model, settings.training, folder=experiment.folder, sample=federation.sample()
+        settings.model, training, folder=experiment.folder, sample=federation.sample(), schema=schema
     )
+    settings = dataclasses.replace(settings, training=learner.training)
+    if schema.label_scalings and learner.spec.loss in NEED_RAW_LABELS:
+        raise PocketfedError(
+            f"the loss {learner.spec.loss} needs labels in their own units, but they are scaled to a mean "
+            "of 0; use mean_absolute_error, mean_squared_error or huber"
+        )
     _check_privacy(settings, learner)
     if learner.spec.task == "regression" and settings.training.target_accuracy is not None:
         raise PocketfedError("training.target_accuracy has no effect in regression; remove it")

@@ -4,6 +4,9 @@ Rounding can change which side a ReLU or a max-pool takes, and so change a gradi
 happens only on some examples, while a wrong graph is wrong on all of them, so one batch that agrees is
 enough. In a large model it happens in every batch, so each tensor may also be off by a multiple of the amount
 by which Keras's own update changes when the weights are perturbed by a rounding error.
+
+One step is checked closely. A run of steps, whose errors compound, then shows more loosely that steps chain
+within a call and between calls, with the optimizer's state and FedProx's pull.
 """
 
 import numpy as np
@@ -17,10 +20,14 @@ from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.signatures import Runtime
 
 _TOLERANCE, _MAX_TOLERANCE = 1e-3, 0.1
+_CHAINED_TOLERANCE, _MAX_CHAINED_TOLERANCE = 1e-2, 0.3
 _PERTURBATION, _NOISE_MARGIN = 4e-6, 4
 _ROWS = 6
 _ATTEMPTS = 4
 _SEED = 1
+_REMEDY = (
+    "freeze or replace that layer, and if it is a custom one, see that it treats each example on its own"
+)
 
 
 def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
@@ -32,42 +39,72 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     # Short of a whole batch, to show that spare rows change nothing.
     size = learner.training.batch_for(_ROWS + 1)
     size = min(size - (size > 2), len(labelled))
-    for attempt in range(_ATTEMPTS):
-        batch = sample.take(labelled.take(np.arange(size) + attempt * size, mode="wrap"))
-        if (fault := _disagreement(learner, runtime, reference, batch)) is None:
-            return
-    raise PocketfedError(f"the compiled model disagrees with Keras: {fault}")
+    for steps in (1, max(3, runtime.steps_per_call + 1)):
+        for attempt in range(_ATTEMPTS):
+            rows = labelled.take(np.arange(size * steps) + attempt * size, mode="wrap")
+            if (fault := _disagreement(learner, runtime, reference, sample.take(rows), steps)) is None:
+                break
+        else:
+            raise PocketfedError(f"the compiled model disagrees with Keras: {fault}; {_REMEDY}")
 
 
-def _disagreement(learner: Learner, runtime: Runtime, reference: Reference, batch: Examples) -> str | None:
-    """Describes how LiteRT's step on `batch` differs from Keras's, or returns None if they agree."""
-    spec = learner.spec
+def _disagreement(
+    learner: Learner, runtime: Runtime, reference: Reference, examples: Examples, steps: int
+) -> str | None:
+    """Describes how LiteRT's `steps` steps on `examples` differ from Keras's, or is None if they agree."""
+    spec, training = learner.spec, learner.training
     weights = spec.flatten(learner.initial_weights)
-    expected = reference.step(weights, batch)
-    if not (np.isfinite(expected.loss) and np.isfinite(expected.gradient).all()):
+    orders = np.split(np.arange(len(examples)), steps)
+    batches = [examples.take(order) for order in orders]
+    first = reference.step(weights, batches[0])
+    if not (np.isfinite(first.loss) and np.isfinite(first.gradient).all()):
         raise PocketfedError(
             "the model's first loss or gradient is not finite; check its layers and the data"
         )
-    # A step long enough to stand out from the weights' rounding, whatever the experiment's rate.
-    length = 0.1 * max(np.abs(weights[: spec.trainable_size]).max(), 0.1)
-    rate = float(length / max(np.abs(expected.gradient).max(), 1e-20))
-    trained = runtime.train(weights, batch, [Epoch(np.arange(len(batch)), _SEED)], learning_rate=rate)
-    wanted = expected.update(rate)
-    errors = _relative_errors(spec, weights, trained.weights - weights, wanted)
-    if not errors.max() <= _TOLERANCE:
-        perturbed = weights * (1 + _PERTURBATION * (2 * uniforms(spec.size, "nudge") - 1))
-        perturbed_update = reference.step(perturbed.astype(np.float32), batch).update(rate)
-        noise = _relative_errors(spec, weights, perturbed_update, wanted)
-        excess = errors / np.minimum(_TOLERANCE + _NOISE_MARGIN * noise, _MAX_TOLERANCE)
+    rate, proximal = _rate_and_proximal(learner, weights, first.gradient, steps)
+    epochs = [Epoch(order, _SEED) for order in orders]
+    trained = runtime.train(weights, examples, epochs, learning_rate=rate, proximal=proximal)
+    wanted = reference.train(weights, batches, learning_rate=rate, proximal=proximal)
+    is_compared = np.ones(spec.size, bool)
+    if training.is_adaptive:  # It makes a whole step even of a gradient that is only rounding.
+        is_compared[: spec.trainable_size] = np.abs(first.gradient) > 1e-3 * _root_mean_square(first.gradient)
+
+    def errors_of(update: Vector) -> Array:
+        return _relative_errors(spec, weights, np.where(is_compared, update, wanted), wanted)
+
+    least, most = (_TOLERANCE, _MAX_TOLERANCE) if steps == 1 else (_CHAINED_TOLERANCE, _MAX_CHAINED_TOLERANCE)
+    errors = errors_of(trained.weights - weights)
+    if not errors.max() <= least:
+        perturbed = (weights * (1 + _PERTURBATION * (2 * uniforms(spec.size, "nudge") - 1))).astype(
+            np.float32
+        )
+        noise = errors_of(reference.train(perturbed, batches, learning_rate=rate, proximal=proximal))
+        excess = errors / np.minimum(least + _NOISE_MARGIN * noise, most)
         if not excess.max() <= 1:
             name = spec.tensors[list(spec.layout())[excess.argmax()]].name
-            return f"the update of {name} is off by {errors[excess.argmax()]:.1e} of its size"
-    labels = learner.spec.labels_per_example(batch.y).sum()
-    scores = [float(each.evaluate(weights, batch)["loss"].sum() / labels) for each in (learner, runtime)]
-    for what, (keras_loss, loss) in {"training": (expected.loss, trained.loss), "test": scores}.items():
+            after = f" after {steps} steps" * (steps > 1)
+            return f"the update of {name} is off by {errors[excess.argmax()]:.1e} of its size{after}"
+    if steps > 1:
+        return None
+    labels = spec.labels_per_example(examples.y).sum()
+    scores = [float(each.evaluate(weights, examples)["loss"].sum() / labels) for each in (learner, runtime)]
+    for what, (keras_loss, loss) in {"training": (first.loss, trained.loss), "test": scores}.items():
         if not np.isclose(loss, keras_loss, rtol=_TOLERANCE, atol=1e-5):
             return f"its {what} loss is {loss:.6g}, not {keras_loss:.6g}"
     return None
+
+
+def _rate_and_proximal(
+    learner: Learner, weights: Vector, gradient: Vector, steps: int
+) -> tuple[float, float]:
+    """Whatever the experiment's are: steps that stand out from rounding, and a pull that changes them."""
+    training = learner.training
+    length = (0.1 if steps == 1 else 0.01) * max(np.abs(weights[: len(gradient)]).max(), 0.1)
+    rate = float(0.05 * length if training.is_adaptive else length / max(np.abs(gradient).max(), 1e-20))
+    if decay := training.option("weight_decay"):
+        rate = min(rate, 0.01 / decay)
+    pull = _root_mean_square(gradient) if training.is_adaptive else 1.0
+    return rate, 0.3 * pull / rate if training.proximal else 0.0
 
 
 def _relative_errors(spec: ModelSpec, weights: Vector, found: Vector, wanted: Vector) -> Array:

@@ -22,6 +22,8 @@ from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, st
 from pocketfed.models.compiler.translation import Translator
 from pocketfed.models.training.archive import scoring_graph, with_weights
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
+from pocketfed.models.training.optimizers import STATE
+from pocketfed.models.training.pure_graph import PureGraph
 from pocketfed.models.training.stateless import layer_of_op, refusal
 from pocketfed.runtime.model_spec import ModelSpec
 
@@ -42,10 +44,10 @@ _SMALLEST_QUANTISED = 1024  # Below this a tensor saves too little to be worth i
 def compile_model(learner: Learner) -> bytes:
     """Returns model.tflite, with the signatures `train`, `evaluate` and `infer`."""
     step, scoring = Translator(learner.step, trains=True), Translator(learner.scoring, trains=False)
-    spec, proximal = learner.spec, learner.training.proximal > 0
+    spec = learner.spec
     try:
-        steps, rows = _training_size(learner, _train_graph(step, spec, 1, _PROBE_ROWS, proximal))
-        train = _train_graph(step, spec, steps, rows, proximal)
+        steps, rows = _training_size(learner, _train_graph(step, learner, 1, _PROBE_ROWS))
+        train = _train_graph(step, learner, steps, rows)
         blocks, rows = _evaluation_size(_evaluation_graph(scoring, spec, 1, _PROBE_ROWS))
         both = _evaluation_graph(scoring, spec, blocks, rows)
     except UnsupportedError as error:
@@ -74,8 +76,9 @@ def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Pat
             write_atomically(out / name, content)
 
 
-def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proximal: bool) -> Graph:
-    """Builds the `train` signature: `steps` steps of SGD, one after another, on `rows` examples each."""
+def _train_graph(step: Translator, learner: Learner, steps: int, rows: int) -> Graph:
+    """Builds the `train` signature: `steps` steps, one after another, on `rows` examples each."""
+    spec, proximal = learner.spec, learner.training.proximal > 0
     per_step = _example_inputs(spec, steps, rows) | {
         "mask": placeholder((steps, rows)),
         "count": placeholder((steps,)),
@@ -89,6 +92,11 @@ def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proxi
         "learning_rate": reshape(rate, ()),
         "proximal": reshape(mu, ()) if proximal else constant(0, np.float32),
     }
+    optimizer = None
+    if learner.optimizer is not None:
+        optimizer = _Optimizer(learner.optimizer, spec, fixed["learning_rate"], steps, rows)
+        inputs |= optimizer.inputs
+        fixed["learning_rate"] = constant(-1, np.float32)  # So that the step gives the gradient itself.
     columns = {name: unstack(value) for name, value in per_step.items()}
     weights, losses, compute_first = start, [], []
     updates = {index: constant(0, np.float32) for index in spec.layout()}
@@ -98,10 +106,41 @@ def _train_graph(step: Translator, spec: ModelSpec, steps: int, rows: int, proxi
         # Last layer first, so that each layer's activations are freed as the gradient passes it.
         latest = [outputs[f"update_{index}"] for index in reversed(updates)]
         compute_first += [update for update in latest if update.rank > 2]
+        if optimizer is not None:
+            outputs |= optimizer.step(number, weights, outputs)
         updates = {index: _accumulate(sum_, outputs[f"update_{index}"]) for index, sum_ in updates.items()}
         weights = {f"weight_{index}": start[f"weight_{index}"] + sum_ for index, sum_ in updates.items()}
     outputs = {f"update_{index}": update for index, update in updates.items()} | {"loss": stack(losses)}
+    if optimizer is not None:
+        outputs |= {f"next_{name}": value for name, value in optimizer.state.items()}
     return optimise(Graph(inputs, outputs, compute_first), f"train, {steps} x {rows} rows")
+
+
+class _Optimizer:
+    """Threads an optimizer's state through the steps of a call."""
+
+    def __init__(self, graph: PureGraph, spec: ModelSpec, rate: Value, steps: int, rows: int) -> None:
+        self._update, self._rate = Translator(graph, trains=False), rate
+        shapes = {name: tuple(each.shape) for name, each in graph.inputs.items()}
+        self._gradients = [name for name in shapes if name.startswith("gradient_")]
+        # The parts of a batch are summed in the state, since the optimizer needs the whole gradient.
+        if spec.batch_size == "full" or spec.batch_size > rows:
+            shapes |= {STATE + name: shapes[name] for name in self._gradients}
+        self.state = {name: placeholder(shape) for name, shape in shapes.items() if name.startswith(STATE)}
+        self.inputs = self.state | {"ends_batch": placeholder((steps,))}
+
+    def step(self, number: int, weights: dict[str, Value], step: dict[str, Value]) -> dict[str, Value]:
+        """The updates of the trainable tensors, from the outputs of a `step` that gave their gradients."""
+        ends_batch = unstack(self.inputs["ends_batch"])[number]
+        gradients = {name: step[name.replace("gradient", "update")] for name in self._gradients}
+        for name in self._gradients:
+            if STATE + name in self.state:
+                gradients[name] += self.state[STATE + name]
+                self.state[STATE + name] = gradients[name] * (1 - ends_batch)
+        scalars = {"learning_rate": self._rate, "ends_batch": ends_batch}
+        outputs = self._update(weights | gradients | self.state | scalars)
+        self.state |= {name: outputs.pop(name) for name in list(outputs) if name.startswith(STATE)}
+        return outputs
 
 
 def _accumulate(earlier: Value, latest: Value) -> Value:

@@ -24,6 +24,7 @@ from google.protobuf.message import DecodeError
 from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError, explained, reporting_shortages
 from pocketfed.core.files import from_json, to_json
+from pocketfed.core.records import since
 from pocketfed.models.training.faults import one_line
 from pocketfed.models.training.keras_file import (
     CONFIG,
@@ -49,18 +50,30 @@ class _Place:
 
 
 @dataclass(frozen=True)
+class _Adapter:
+    """A LoRA layer. Keras saves its `base` weight with `scale` times the product of `a` and `b` added."""
+
+    base: int
+    a: int
+    b: int
+    scale: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Index:
-    format: Literal[1]
+    format: Literal[1, 2] = 1
     places: tuple[_Place, ...]
+    adapters: tuple[_Adapter, ...] = since(2, ())
 
 
 def archive_model(model: keras.Model, scoring: PureGraph) -> bytes:
-    members = _saved(model)
+    adapters = _adapters(model)
+    members = _saved(model, {each.b: 0 for each in adapters})
     # The same model gives the same bytes.
     members[METADATA] = json.dumps({"keras_version": keras.__version__}).encode()
     members[CONFIG] = stable_config(members)
     members[_GRAPH] = scoring.graph_def.SerializeToString(deterministic=True)
-    members[_INDEX] = to_json(_Index(1, _places(model)))
+    members[_INDEX] = to_json(_Index(places=_places(model, adapters), adapters=adapters))
     return zipped(members)
 
 
@@ -74,25 +87,36 @@ def with_weights(archive: bytes, weights: Mapping[int, Array]) -> bytes:
     with explained("the saved Keras model is damaged", *_DAMAGE):
         members = unzipped(archive)
         del members[_GRAPH]
-        index = from_json(_Index, members.pop(_INDEX), newest_format=1)
+        index = from_json(_Index, members.pop(_INDEX), newest_format=2)
         store = io.BytesIO(members[WEIGHTS])
+        adapters = {each.base: each for each in index.adapters}
         with h5py.File(store, "r+") as file:
             for place in index.places:
                 if place.weight in weights:
                     file[place.dataset][...] = weights[place.weight]
+                if adapter := adapters.get(place.weight):
+                    file[place.dataset][...] += adapter.scale * (weights[adapter.a] @ weights[adapter.b])
         return for_keras_3(members | {WEIGHTS: store.getvalue()})
 
 
-def _places(model: keras.Model) -> tuple[_Place, ...]:
+def _adapters(model: keras.Model) -> tuple[_Adapter, ...]:
+    """The LoRA layers that train."""
+    indices, adapters = {id(variable): index for index, variable in enumerate(model.weights)}, []
+    for layer in all_layers(model):
+        for name in ("kernel", "embeddings"):
+            parts = [getattr(layer, each, None) for each in (f"_{name}", f"lora_{name}_a", f"lora_{name}_b")]
+            if all(part is not None for part in parts) and all(part.trainable for part in parts[1:]):  # type: ignore[union-attr]
+                base, a, b = (indices[id(part)] for part in parts)
+                adapters.append(_Adapter(base, a, b, layer.lora_alpha / layer.lora_rank))
+    return tuple(adapters)
+
+
+def _places(model: keras.Model, adapters: Sequence[_Adapter]) -> tuple[_Place, ...]:
     """Find where Keras stores each float32 weight, by saving the model with each filled with its own mark."""
     weights: Sequence[Array] = model.get_weights()
     marks = {_FIRST_MARK + index: index for index, each in enumerate(weights) if each.dtype == np.float32}
-    try:
-        for mark, index in marks.items():
-            model.weights[index].assign(np.full_like(weights[index], mark))
-        store = _saved(model)[WEIGHTS]
-    finally:
-        model.set_weights(weights)
+    fills = {index: mark for mark, index in marks.items()} | {each.b: 0 for each in adapters}
+    store = _saved(model, fills)[WEIGHTS]
     places = []
 
     def visit(name: str, item: object) -> None:
@@ -102,17 +126,19 @@ def _places(model: keras.Model) -> tuple[_Place, ...]:
     with h5py.File(io.BytesIO(store)) as file:
         file.visititems(visit)
     stored = {place.weight for place in places}
+    stored |= {index for each in adapters if each.base in stored for index in (each.a, each.b)}
     for index, variable in enumerate(model.weights):
         if variable.trainable and weights[index].size and index not in stored:
             raise PocketfedError(f"Keras does not save {variable.path} as it is, so it could not be packaged")
     return tuple(places)
 
 
-def _saved(model: keras.Model) -> dict[str, bytes]:
+def _saved(model: keras.Model, fills: Mapping[int, float]) -> dict[str, bytes]:
+    """The members of the model's .keras file, with the weights at some indices filled with one number."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "model.keras")
         try:
-            with reporting_shortages(path), _default_configs(model):
+            with reporting_shortages(path), _default_configs(model), _filled(model, fills):
                 model.save(path)
         except PocketfedError:
             raise
@@ -123,9 +149,24 @@ def _saved(model: keras.Model) -> dict[str, bytes]:
 
 
 @contextlib.contextmanager
+def _filled(model: keras.Model, fills: Mapping[int, float]) -> Iterator[None]:
+    variables = model.weights
+    before = {index: variables[index].numpy() for index in fills}
+    try:
+        for index, number in fills.items():
+            variables[index].assign(np.full_like(before[index], number))
+        yield
+    finally:
+        for index, values in before.items():
+            variables[index].assign(values)
+
+
+@contextlib.contextmanager
 def _default_configs(model: keras.Model) -> Iterator[None]:
     """Let a layer without a `get_config` be saved by name. `load_weights` can still read such a file."""
     with contextlib.ExitStack() as stack:
+        # The file is for predicting, and should load without the code of a custom loss.
+        stack.enter_context(overriding(model, "get_compile_config", dict))
         for layer in reversed(all_layers(model)):
             try:
                 layer.get_config()

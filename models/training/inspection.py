@@ -1,5 +1,6 @@
 """Infers a model's spec and objective from a sample of its data, and refuses what devices cannot train."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ import tensorflow as tf
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import BatchSize, Task
+from pocketfed.models.training.losses import CompiledLoss
+from pocketfed.models.training.optimizers import constraints_of
 from pocketfed.models.training.stateless import (
     all_layers,
     call_stateless,
@@ -33,7 +36,12 @@ class _Ends:
 
 
 def inspect_model(
-    model: keras.Model, sample: Examples, *, task: Task | None, batch_size: BatchSize
+    model: keras.Model,
+    sample: Examples,
+    *,
+    task: Task | None,
+    batch_size: BatchSize,
+    loss: CompiledLoss | None,
 ) -> tuple[ModelSpec, Objective]:
     if len(sample) == 0 or sample.x.dtype.kind not in "biuf":
         raise PocketfedError("the model needs at least one example, with numbers as its input")
@@ -52,7 +60,12 @@ def inspect_model(
             f"but the inputs run from {sample.x.min()} to {sample.x.max()}"
         )
     link = find_link(ends.last_op, outputs)
-    objective = choose_objective(task, link, outputs.shape[1:], sample.y, reads_tokens=reads_tokens)
+    shape = outputs.shape[1:]
+    if loss and loss.is_of_quantities and link == "none" and sample.y[0].size == math.prod(shape):
+        task = task or "regression"
+    objective = choose_objective(task, link, shape, sample.y, reads_tokens=reads_tokens)
+    loss = loss and loss.for_task(objective.task, shape, gives_logits=link == "none")
+    objective = dataclasses.replace(objective, compiled=loss)
     spec = ModelSpec(
         tensors=_tensor_specs(model),
         task=objective.task,
@@ -62,6 +75,8 @@ def inspect_model(
         classes=objective.classes,
         vocabulary=ends.vocabulary,
         batch_size=batch_size,
+        loss=loss.name if loss else None,
+        has_constraints=bool(constraints_of(model)),
     )
     if spec.trainable_size == 0:
         raise PocketfedError("the model has no trainable weights")
@@ -78,7 +93,10 @@ def _input_shape(model: keras.Model, stored: tuple[int, ...]) -> tuple[int, ...]
     if not (inputs := declared_inputs(model)):
         return stored or (1,)
     if len(inputs) > 1:
-        raise PocketfedError(f"the model has {len(inputs)} inputs: take one, and slice it inside the model")
+        raise PocketfedError(
+            f"the model has {len(inputs)} inputs, and only a table's columns can feed several; "
+            "take one, and slice it inside the model"
+        )
     declared = tuple(inputs[0].shape[1:])
     for candidate in (stored, (*stored, 1)):
         if len(declared) == len(candidate) and all(
@@ -112,8 +130,6 @@ def _first_call(model: keras.Model, x: Array) -> Array:
 def _check_settings(layer: keras.Layer) -> None:
     if isinstance(layer, keras.layers.RNN) and layer.stateful:
         raise refusal(layer, "carries state from batch to batch; use stateful=False")
-    if layer.activity_regularizer is not None:
-        raise refusal(layer, "has an activity regulariser; use kernel_regularizer or Dropout instead")
     if layer.compute_dtype in ("float16", "bfloat16", "float64"):
         raise refusal(layer, f"computes in {layer.compute_dtype}; use float32")
     if isinstance(layer, keras.layers.BatchNormalization) and layer.renorm:
@@ -125,8 +141,6 @@ def _check_weights(layer: keras.Layer) -> None:
     if any(isinstance(each, tf.Variable) for values in attributes for each in values):
         raise refusal(layer, "holds a tf.Variable, which Keras 3 does not train; use self.add_weight")
     for variable in layer.trainable_weights:
-        if variable.constraint is not None:
-            raise refusal(layer, "has a weight constraint, which averaging would not keep; use a regulariser")
         if variable.dtype != "float32":
             raise refusal(layer, f"has {variable.dtype} weights; use float32")
 

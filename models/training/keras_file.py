@@ -9,6 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import h5py
 import keras
@@ -32,7 +33,7 @@ def is_saved_model(path: Path) -> bool:
     return path.is_dir() or (path.is_file() and path.suffix.lower() in (".keras", ".h5", ".hdf5"))
 
 
-def load_saved_model(path: Path) -> keras.Model:
+def load_saved_model(path: Path, *, use_compile: bool = True) -> keras.Model:
     """Load a .keras file in Keras's safe mode. The older formats, which have none, are refused."""
     with explained(path):
         if path.is_dir():
@@ -46,7 +47,27 @@ def load_saved_model(path: Path) -> keras.Model:
             raise
         except Exception as error:  # From the zip, JSON or HDF5 reader.
             raise PocketfedError(f"it is damaged, or not a .keras file: {one_line(error, 120)}") from error
-        return _load(members)
+        model = _load(members)
+        if use_compile and (config := json.loads(unzipped(content)[CONFIG]).get("compile_config")):
+            _compile(model, config)
+        return model
+
+
+def _compile(model: keras.Model, config: dict[str, Any]) -> None:
+    """Compile it as it was saved. Loading would also want its metrics' code and its optimizer's state."""
+    try:
+        if isinstance(optimizer := config.get("optimizer"), dict):
+            for key in ("jit_compile", "is_legacy_optimizer"):  # Keras 2's.
+                optimizer["config"].pop(key, None)
+            if optimizer.get("module", "").startswith("keras.optimizers."):
+                optimizer |= {"module": "keras.optimizers", "registered_name": None}
+        arguments = {key: config.get(key) for key in ("optimizer", "loss", "loss_weights")}
+        model.compile(**keras.saving.deserialize_keras_object(arguments, safe_mode=True))
+    except Exception as error:  # Keras raises all kinds.
+        raise PocketfedError(
+            f"its loss or optimizer cannot be loaded: {_why_unloadable(error)}, "
+            "or set model.use_compile = false to do without them"
+        ) from error
 
 
 def for_keras_3(members: Mapping[str, bytes]) -> bytes:

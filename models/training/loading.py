@@ -21,7 +21,7 @@ def build_model(settings: ModelSettings, project: Project | None) -> keras.Model
         return NAMED_MODELS[str(settings.name)]()
     path, function = project.file, settings.source[1]
     if is_saved_model(path):
-        return load_saved_model(path)
+        return load_saved_model(path, use_compile=settings.use_compile)
     if not path.is_file():
         raise PocketfedError(f"model.file: there is no file {path}")
     module = project.run()

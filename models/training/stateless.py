@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from pocketfed.core.errors import PocketfedError
+from pocketfed.models.training.batch_losses import MixesExamplesError, per_example
 
 # Keras's own name scopes cannot tell layers apart: the ops of "dense" may well lie in "dense_1".
 _LAYER_SCOPE = "layer.number."
@@ -17,7 +18,7 @@ _LAYER_SCOPE = "layer.number."
 
 class ModelOutput(NamedTuple):
     outputs: tf.Tensor
-    penalty: tf.Tensor  # The sum of the regularisers.
+    penalty: tf.Tensor  # The regularisers and `add_loss`: one for each example if it depends on them.
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -53,7 +54,12 @@ def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor
 
 
 def call_stateless(
-    model: keras.Model, weights: Mapping[int, tf.Tensor], x: tf.Tensor, *, training: bool
+    model: keras.Model,
+    weights: Mapping[int, tf.Tensor],
+    x: tf.Tensor,
+    *,
+    training: bool,
+    batch_size: tf.Tensor | float = 1.0,
 ) -> ModelOutput:
     """Call a model with `weights` at those indices of `model.weights`, and constants for all the others."""
     with tf.init_scope():
@@ -64,7 +70,7 @@ def call_stateless(
     # `training` on to the layers of a model whose own `call` does not take it.
     with keras.StatelessScope(state, collect_losses=True) as scope:
         outputs = call_model(model, x, training=training)
-        penalty = _penalty(model, x)
+        penalty = _penalty(model, x, batch_size)
     for variable, value in reversed(state):
         if scope.get_current_value(variable) is not value:
             reason = "assigns to its own weights as it runs; of such layers only BatchNormalization trains"
@@ -142,23 +148,17 @@ def _masked_call(
     return call
 
 
-def _penalty(model: keras.Model, x: tf.Tensor) -> tf.Tensor:
-    """Sum the regularisers, and refuse one that depends on `x`: it could not leave out padding rows."""
-    penalty = tf.add_n([tf.zeros(()), *(tf.reduce_sum(loss) for loss in model.losses)])
-    if _depends_on(penalty, x):
-        culprits = [each for each in all_layers(model) if any(_depends_on(loss, x) for loss in each.losses)]
-        reason = "adds a loss that depends on the examples; use a weight regulariser instead"
-        raise refusal(culprits[-1], reason)
-    return penalty
-
-
-def _depends_on(tensor: tf.Tensor, source: tf.Tensor) -> bool:
-    waiting, seen = [tf.convert_to_tensor(tensor).op], set()
-    while waiting:
-        if (op := waiting.pop()) not in seen:
-            seen.add(op)
-            waiting.extend(earlier.op for earlier in op.inputs)
-    return source.op in seen
+def _penalty(model: keras.Model, x: tf.Tensor, batch_size: tf.Tensor | float) -> tf.Tensor:
+    shared, each_example = [tf.zeros(())], []
+    for loss in model.losses:
+        try:
+            term = per_example(tf.reduce_sum(loss), x, batch_size)
+        except MixesExamplesError:
+            owners = [layer for layer in all_layers(model) if any(each is loss for each in layer.losses)]
+            reason = "adds a loss that mixes the examples of a batch; add a mean or a sum over the examples"
+            raise refusal(owners[-1], reason) from None
+        (each_example if term.shape.rank else shared).append(term)
+    return sum(each_example, tf.add_n(shared))
 
 
 def _owner(model: keras.Model, variable: keras.Variable) -> keras.Layer:

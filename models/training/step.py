@@ -32,14 +32,18 @@ def trace_step(model: keras.Model, spec: ModelSpec, objective: Objective) -> Pur
         x, y, mask = inputs["x"], inputs["y"], inputs["mask"]
         label_shares = objective.counted(y) * (mask / tf.maximum(inputs["count"], 1))[:, None]
         batch_share = tf.reduce_sum(label_shares)
+        rows = tf.reduce_sum(mask)
+        batch_size = tf.maximum(tf.math.divide_no_nan(rows, batch_share), 1)
         with (
             tf.GradientTape() as tape,
             masked_batch_norm(model, mask) as statistics,
             seeded_noise(inputs["seed"], tf.shape(x)[0]),
         ):
             tape.watch(trainable)
-            model_outputs, penalty = call_stateless(model, weights, x, training=True)
-            losses = objective.losses(objective.scores(model_outputs), y)
+            model_outputs, penalty = call_stateless(model, weights, x, training=True, batch_size=batch_size)
+            losses = objective.training_losses(model_outputs, y, batch_size)
+            if penalty.shape.rank:
+                penalty = tf.reduce_sum(penalty * mask) / tf.maximum(rows, 1)
             loss = tf.reduce_sum(losses * label_shares) + batch_share * penalty
 
         # Scaling the loss's own gradient spares a pass over every weight.
@@ -64,13 +68,16 @@ def trace_step(model: keras.Model, spec: ModelSpec, objective: Objective) -> Pur
 
 def trace_scoring(model: keras.Model, spec: ModelSpec, objective: Objective) -> PureGraph:
     """Trace evaluation: from `weight_I`, `x` and `y`, each example's `predictions`, `loss` and `correct`."""
+    batch_size = 1.0 if spec.batch_size == "full" else float(spec.batch_size)  # For a loss that sums a batch.
 
     def scoring(inputs: Tensors) -> Tensors:
         x, y = inputs["x"], inputs["y"]
         weights = {index: inputs[f"weight_{index}"] for index in spec.layout()}
-        model_outputs, penalty = call_stateless(model, weights, x, training=False)
+        model_outputs, penalty = call_stateless(model, weights, x, training=False, batch_size=batch_size)
+        if penalty.shape.rank:
+            penalty = penalty[:, None]
         scores = objective.scores(model_outputs)
-        losses, counted = objective.losses(scores, y) + penalty, objective.counted(y)
+        losses, counted = objective.losses(model_outputs, y, batch_size) + penalty, objective.counted(y)
         return {
             "predictions": objective.predictions(scores),
             "loss": tf.reduce_sum(losses * counted, axis=1),

@@ -11,6 +11,7 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.labels import guess_task
+from pocketfed.models.training.losses import CompiledLoss
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 
 # What the model's output has been through: "normalised" is probabilities that no final softmax made.
@@ -28,6 +29,8 @@ class Objective:
     link: Link
     label_shape: tuple[int, ...]
     classes: int | None
+    compiled: CompiledLoss | None = None  # In place of the task's own loss.
+    class_weights: tuple[float, ...] = ()
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
         """The logits behind a model's outputs, or for regression the outputs themselves."""
@@ -47,7 +50,24 @@ class Objective:
         y = tf.cast(self._in_rows(y), tf.float32)
         return tf.minimum(tf.abs(y - PADDING_TOKEN), 1) if self.task == "tokens" else tf.ones_like(y)
 
-    def losses(self, scores: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    def losses(self, outputs: tf.Tensor, y: tf.Tensor, batch_size: tf.Tensor | float) -> tf.Tensor:
+        """The loss of each label. One that is given for a whole example stands for each of its labels."""
+        if self.compiled is None:
+            return self._task_losses(self.scores(outputs), y)
+        if self.task in ("regression", "binary"):
+            y = tf.reshape(y, [-1, *outputs.shape[1:]])
+        losses, labels = self.compiled(outputs, y, batch_size), math.prod(self.label_shape)
+        if losses.shape[1:].num_elements() == labels:
+            return self._in_rows(losses)
+        means = tf.reduce_mean(tf.reshape(losses, [tf.shape(y)[0], -1]), 1, keepdims=True)
+        return tf.tile(means, [1, labels])
+
+    def training_losses(self, outputs: tf.Tensor, y: tf.Tensor, batch_size: tf.Tensor | float) -> tf.Tensor:
+        """As in Keras, class weights count in training and not in evaluation."""
+        losses = self.losses(outputs, y, batch_size)
+        return losses * tf.gather(self.class_weights, self._in_rows(y)) if self.class_weights else losses
+
+    def _task_losses(self, scores: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         if self.task == "regression":
             return tf.square(self._in_rows(scores) - self._in_rows(y))
         if self.task == "binary":

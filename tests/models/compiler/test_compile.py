@@ -51,7 +51,7 @@ def test_keras_litert_and_tensorflow_agree_however_a_batch_is_split(settings):
     examples = examples_for(model, 610)
     learner, _, weights = assert_trains_like_keras(model, examples, **settings)
     start = learner.spec.flatten(learner.initial_weights)
-    traced, _ = tf.function(learner.train_epoch)(
+    traced, *_ = tf.function(learner.train_epoch)(
         start, start, examples.x, examples.y, 0.1, learner.training.proximal, SEED
     )
     assert_same_update(learner.spec, start, traced.numpy(), weights)
