@@ -1,11 +1,11 @@
 """A client's part in a round, as devices and the simulator both run it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pocketfed.core.arrays import Examples, Vector
+from pocketfed.core.arrays import Array, Examples, Vector
 from pocketfed.core.randomness import Epoch, local_epochs
 from pocketfed.core.settings import TrainingSettings
 from pocketfed.runtime.augmentation import for_epoch
@@ -50,6 +50,7 @@ def local_update(
     # Augmented examples differ from epoch to epoch; all others can go through in one piece.
     stints = [[epoch] for epoch in epochs] if schema.augments else [epochs]
     trained, loss, done = weights, 0.0, 0
+    optimizer_state: Sequence[Array] = ()
 
     def report(seen: int) -> None:
         on_progress((done + seen) / (count * training.epochs))
@@ -62,8 +63,10 @@ def local_update(
             learning_rate=training.rate_in(round_number),
             proximal=training.proximal,
             anchor=weights,
+            optimizer_state=optimizer_state,
             on_progress=report,
         )
+        optimizer_state = result.optimizer_state
         trained, loss, done = result.weights, loss + result.loss / len(stints), done + count * len(stint)
     with np.errstate(all="ignore"):  # A diverged update is the server's to reject.
         return LocalUpdate(np.subtract(trained, weights, out=trained), count, loss)
