@@ -218,6 +218,8 @@ class Settings:
         data = dataclasses.replace(
             self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
         )
+        # The schema says how rows are split, and a plan that splits them as ever must suit older devices.
+        data = dataclasses.replace(data, split=None)
         # What `use_compile` decides is recorded in the other settings and the spec.
         model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True)
         return dataclasses.replace(self, model=model, data=data)
