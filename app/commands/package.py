@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices, size
+from pocketfed.commands.predict import Threshold, checked_threshold
 from pocketfed.core.files import new_folder, require_vacant
 from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
@@ -23,22 +24,24 @@ def package(
     out: Annotated[str | Path, Option("DIR", "a new folder for the files")],
     *,
     quantize: Annotated[bool, Option("--quantize", "store large tensors as 8-bit integers")] = False,
+    threshold: Threshold = None,
 ) -> list[Path]:
     """Write a run's best model into the new folder `out` for apps, and return the files.
 
     model.tflite predicts for one example with LiteRT alone, and model.keras is the same model for Keras.
     schema.json and labels.txt say how to encode raw inputs and name the outputs. With `quantize`, the large
-    tensors of model.tflite take one byte a weight.
+    tensors of model.tflite take one byte a weight. `threshold` replaces an anomaly detector's own.
     """
     source, out = Run(run), Path(out)
     plan, trained = source.plan(), read_trained(source.path)
+    threshold = checked_threshold(trained, threshold)
     require_vacant(out)
     require("workstation")
     from pocketfed.models.compiler.compile import package_model
 
     with new_folder(out) as draft:
         package_model(plan.saved_keras, plan.manifest.model, trained.weights, draft, quantize=quantize)
-        write_description(plan.manifest.schema, plan.manifest.model, draft)
+        write_description(plan.manifest.schema, plan.manifest.model, draft, threshold)
     log.log(logging.INFO if trained.is_finished else logging.WARNING, "packaged %s", trained.description)
     return sorted(out.iterdir())
 

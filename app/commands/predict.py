@@ -1,14 +1,16 @@
 """Use a trained model on raw rows, images, arrays or text, with no network and no TensorFlow.
 
-It prints CSV: the file, the row, the prediction and, for a class, its probability.
+It prints CSV: the file, the row, the prediction and, for a class, its probability. With --follow, or with
+--data - for standard input, it prints each answer as soon as its readings have come.
 """
 
 import csv
 import itertools
 import logging
+import math
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,20 +19,30 @@ import numpy as np
 from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices
 from pocketfed.core.arrays import Array
-from pocketfed.core.errors import explained
-from pocketfed.edge_client.plans import read_trained
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.edge_client.plans import TrainedModel, read_trained
 from pocketfed.edge_client.state import find_state
+from pocketfed.inputs.cutting import Cutter
 from pocketfed.inputs.encoding import class_labels, encode_inputs
+from pocketfed.inputs.following import STANDARD_INPUT, follow_log
+from pocketfed.inputs.formats.base import UnlabelledBlock
 from pocketfed.inputs.formats.labels import in_label_units
+from pocketfed.inputs.formats.signal import WindowBlock, cut_records, to_predict
 from pocketfed.inputs.formats.text import token_text
 from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.inputs.reading import RawInputs, read_inputs
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 from pocketfed.runtime.signatures import Runtime
+from pocketfed.runtime.track_record import TrackRecord
 
 _ROWS_AT_ONCE = 256
+_Records = dict[tuple[Path | None, float], TrackRecord]  # By file and client.
 
 log = logging.getLogger(__name__)
+
+Threshold = Annotated[
+    float | None, Option("SCORE", "call anything above this an anomaly, in place of the fleet's threshold")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +51,11 @@ class Prediction:
 
     `label` is a class's name, a quantity in the label's own units, or the character that follows a line of
     text; it is a list where each example has several labels. `confidence` is the probability of a single
-    class. `outputs` holds all the probabilities, or all the quantities.
+    class. `outputs` holds all the probabilities, or all the quantities. A window's `row` is its last.
+
+    A forecast's `outputs` are the model's own. Its `label` lies between those and the last values, and
+    `confidence` says how near the model. An anomaly detector gives a `score`, and as `label` "anomaly",
+    "normal", or "unknown" if it has no threshold.
     """
 
     file: Path | None
@@ -47,6 +63,7 @@ class Prediction:
     label: str | float | list[str] | list[float]
     confidence: float | None
     outputs: Array = field(repr=False)
+    score: float | None = None
 
 
 class Predictor:
@@ -54,9 +71,12 @@ class Predictor:
 
     `model` is a run folder or a device's state folder: by default, the one that `device` uses for `fleet`.
     `round` is the round that the model comes from, and `is_finished` whether its run has ended.
+    An anomaly detector's `threshold` is the one that its fleet learned, unless another is given.
     """
 
-    def __init__(self, model: str | Path | None = None, *, fleet: str | None = None) -> None:
+    def __init__(
+        self, model: str | Path | None = None, *, fleet: str | None = None, threshold: float | None = None
+    ) -> None:
         trained = read_trained(find_state(fleet) if model is None else Path(model))
         self.round, self.is_finished = trained.round, trained.is_finished
         log.log(logging.INFO if trained.is_finished else logging.WARNING, "using %s", trained.description)
@@ -66,22 +86,76 @@ class Predictor:
         self._names = class_labels(self._schema, self._spec)
         if self._continues_text:
             self._names = tuple(map(token_text, range(len(self._names))))
+        self.is_detector = self._schema.is_anomaly
+        self.threshold = checked_threshold(trained, threshold)
+        self._cutter, self._fed = Cutter(self._schema, labelled=False), 0
+        self._fed_records: _Records = {}
 
     def __call__(self, data: RawInputs) -> list[Prediction]:
         return list(self.stream(data))
 
     def stream(self, data: RawInputs) -> Iterator[Prediction]:
         """Yield one prediction at a time, so that a large table need not fit in memory."""
-        for inputs in read_inputs(data, self._schema):
-            with explained(inputs.file or "the examples"):
-                x = encode_inputs(inputs.x, self._schema, self._spec)
+        return self._predictions(read_inputs(data, self._schema), {})
+
+    def feed(self, reading: Mapping[str, object]) -> list[Prediction]:
+        """Take the next reading of a live signal, as a dict from column name to value.
+
+        Returns the predictions that it completes: for a model of windows, often none.
+        """
+        if self._schema.window is None:
+            blocks = [replace(block, rows=[self._fed]) for block in read_inputs(reading, self._schema)]
+        else:
+            cut = cut_records([reading], self._cutter, self._fed)
+            blocks = [to_predict(None, cut)] if cut else []
+        self._fed += 1
+        return list(self._predictions(blocks, self._fed_records))
+
+    def follow(self, log: str | Path) -> Iterator[Prediction]:
+        """Yield the predictions for a table's rows, and then for each row that is added to it, without end.
+
+        "-" stands for standard input, which is read until it ends.
+        """
+        return self._predictions(follow_log(Path(log), self._schema), {})
+
+    def _predictions(self, blocks: Iterable[UnlabelledBlock], records: _Records) -> Iterator[Prediction]:
+        for block in blocks:
+            with explained(block.file or "the examples"):
+                x = encode_inputs(block.x, self._schema, self._spec)
             for start in range(0, len(x), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
-                outputs = self._outputs(x[part])
-                for row, answer, scores in zip(
-                    inputs.rows[part], self._answers(outputs), outputs, strict=True
-                ):
-                    yield Prediction(inputs.file, row, *answer, scores)
+                inputs, rows = np.asarray(x[part]), block.rows[part]
+                outputs = self._outputs(inputs)
+                if self._schema.is_anomaly:
+                    yield from self._verdicts(block.file, rows, inputs, outputs)
+                elif self._schema.is_forecast and isinstance(block, WindowBlock):
+                    yield from self._forecasts(block, start, outputs, records)
+                else:
+                    for row, answer, scores in zip(rows, self._answers(outputs), outputs, strict=True):
+                        yield Prediction(block.file, row, *answer, scores)
+
+    def _verdicts(
+        self, file: Path | None, rows: Sequence[int], x: Array, outputs: Array
+    ) -> Iterator[Prediction]:
+        scores = np.square(outputs.reshape(len(x), -1) - x.reshape(len(x), -1)).mean(axis=1).tolist()
+        for row, score, expected in zip(rows, scores, outputs, strict=True):
+            verdict = (
+                "unknown" if self.threshold is None else "normal" if score <= self.threshold else "anomaly"
+            )
+            yield Prediction(file, row, verdict, None, expected, score)
+
+    def _forecasts(
+        self, block: WindowBlock, start: int, changes: Array, records: _Records
+    ) -> Iterator[Prediction]:
+        cut = block.cut
+        for at, change in enumerate(changes.reshape(len(changes), -1), start):
+            last, source = cut.examples.y[at], (block.file, cut.clients[at])
+            if source not in records:
+                records[source] = TrackRecord(self._schema.windowing.horizon, len(last))
+            weights = records[source].weigh(cut.times[at], last, change)
+            values = (last + weights * change).tolist()
+            label = values[0] if len(values) == 1 else values
+            yield Prediction(block.file, block.rows[at], label, float(weights.mean()), last + change)
 
     def _outputs(self, x: Array) -> Array:
         outputs = self._runtime.infer(self._weights, x)
@@ -103,8 +177,22 @@ class Predictor:
             yield (names[0], best[0]) if len(names) == 1 else (names, None)
 
 
+def checked_threshold(trained: TrainedModel, given: float | None) -> float | None:
+    """Returns the threshold to use, and warns if an anomaly detector has none."""
+    if given is not None and not trained.manifest.schema.is_anomaly:
+        raise PocketfedError("--threshold is for anomaly detection, which this model does not do")
+    if given is not None and not 0 <= given < math.inf:
+        raise PocketfedError(f"--threshold must be a score of 0 or more, not {given}")
+    if given is None and trained.threshold is None and trained.manifest.schema.is_anomaly:
+        log.warning(
+            "this model has no threshold, so it gives scores without verdicts: its run has not finished, or "
+            "shared no scores, as under [privacy]; give one with --threshold"
+        )
+    return trained.threshold if given is None else given
+
+
 def predict(
-    data: Annotated[RawInputs, Option("PATH", "a file or a folder", type=Path)],
+    data: Annotated[RawInputs, Option("PATH", "a file, a folder, or - for standard input", type=Path)],
     *,
     model: Annotated[
         str | Path | None,
@@ -115,26 +203,38 @@ def predict(
     fleet: Annotated[
         str | None, Option("NAME", "without MODEL, whose model to use (default: default)")
     ] = None,
+    threshold: Threshold = None,
 ) -> list[Prediction]:
     """Return a trained model's predictions for raw `data`, which is encoded as the training data was.
 
     `data` is a file or a folder; an array of examples; one row of a table, as a dict; or a list of such rows,
     of paths, or of lines. `model` and `fleet` are as for `Predictor`, which is quicker for many calls.
     """
-    return Predictor(model, fleet=fleet)(data)
+    return Predictor(model, fleet=fleet, threshold=threshold)(data)
 
 
-def main(data: Path, model: Path | None, fleet: str | None) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+def main(
+    data: Path,
+    model: Path | None,
+    fleet: str | None,
+    threshold: float | None,
+    follow: Annotated[bool, Option("--follow", "go on as rows are added to the file, until Ctrl-C")] = False,
+) -> None:
+    writer, is_live = csv.writer(sys.stdout, lineterminator="\n"), follow or data == STANDARD_INPUT
     with showing_notices():
-        predictions = Predictor(model, fleet=fleet).stream(data)
+        predictor = Predictor(model, fleet=fleet, threshold=threshold)
+        predictions = predictor.follow(data) if is_live else predictor.stream(data)
         first = list(itertools.islice(predictions, 1))  # So that a file that does not fit prints no header.
-        writer.writerow(["file", "row", "prediction", "confidence"])
-        writer.writerows(map(_cells, itertools.chain(first, predictions)))
+        writer.writerow(["file", "row", "prediction", "confidence", *["score"] * predictor.is_detector])
+        for prediction in itertools.chain(first, predictions):
+            writer.writerow(_cells(prediction))
+            if is_live:
+                sys.stdout.flush()
 
 
-def _cells(prediction: Prediction) -> tuple[str, int, str, str]:
+def _cells(prediction: Prediction) -> tuple[object, ...]:
     labels = prediction.label if isinstance(prediction.label, list) else [prediction.label]
     answer = " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)
     confidence = "" if prediction.confidence is None else f"{prediction.confidence:.4f}"
-    return as_cell(str(prediction.file)), prediction.row, answer, confidence
+    score = [] if prediction.score is None else [f"{prediction.score:.6g}"]
+    return as_cell(str(prediction.file)), prediction.row, answer, confidence, *score
