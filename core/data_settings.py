@@ -11,6 +11,9 @@ DateOrder = Literal["day-first", "month-first"]
 Holdout = Annotated[float, Rule("between 0 and 0.9", lambda share: 0 <= share <= 0.9)]
 Side = Annotated[int, between(1, 2048)]
 SequenceLength = Annotated[int, between(2, 10_000)]
+MAX_WINDOW = 100_000
+WindowLength = Annotated[int, between(2, MAX_WINDOW)]
+ReadingCount = Annotated[int, between(1, MAX_WINDOW)]
 MAX_CLASSES = 10_000
 MAX_BINS = 256
 MissingValues = Annotated[tuple[float | str, ...], at_most(100)]
@@ -21,6 +24,7 @@ _ONLY_WITH_PATH = (
     *("test_path", "label", "client", "per_client", "drop", "categories", "decimal"),
     *("classes", "scaling", "image_size", "sequence_length"),
     *("time", "date_order", "missing", "bins", "pool_below", "block"),
+    *("window", "stride", "period", "horizon"),
 )
 
 
@@ -50,6 +54,11 @@ class DataSettings:
     scaling: Literal["none", "pixels", "standard"] | None = None
     image_size: Side | None = None
     sequence_length: SequenceLength | None = None
+    # A signal. All are in readings but `period`, which is the time between two.
+    window: WindowLength | None = since(2, None)
+    stride: ReadingCount | None = since(2, None)
+    period: Positive | None = since(2, None)
+    horizon: ReadingCount | None = since(2, None)
     # Who holds what.
     partition: Literal["iid", "shards", "dirichlet", "natural"] | None = None
     clients: Clients | None = None

@@ -128,7 +128,7 @@ def _unused(settings: Settings) -> Iterator[tuple[str, str, str]]:
             yield f"training.{key}", context, "training.optimizer"
     if settings.model.name:
         yield "model.use_compile", "with a named model", "model.name"
-    if settings.model.task == "regression":
+    if settings.model.trained_task == "regression":
         yield "training.class_weight", "in regression, which has no classes", "model.task"
         yield "training.target_accuracy", "in regression, which has no accuracy", "model.task"
     if settings.server.optimizer == "sgd":

@@ -19,7 +19,8 @@ from pocketfed.core.records import (
     since,
 )
 
-Task = Literal["classification", "binary", "regression", "tokens"]
+# A forecast and an anomaly detector are trained as regressions, and their `ModelSpec` says so.
+Task = Literal["classification", "binary", "regression", "tokens", "forecast", "anomaly"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
 
 BatchSize = Count | Literal["full"]
@@ -49,6 +50,10 @@ class ModelSettings:
     def __post_init__(self) -> None:
         if (self.name is None) == (self.file is None):
             raise RecordError("[model] needs either name or file, and not both")
+
+    @property
+    def trained_task(self) -> Task | None:
+        return "regression" if self.task in ("forecast", "anomaly") else self.task
 
     @property
     def source(self) -> tuple[str, str]:

@@ -88,6 +88,7 @@ class TrainedModel:
     round: int
     is_finished: bool
     description: str
+    threshold: float | None = None  # Of an anomaly detector's scores.
 
 
 def read_trained(folder: Path) -> TrainedModel:

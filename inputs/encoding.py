@@ -18,6 +18,7 @@ from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Markers, Scaling, Schema
+from pocketfed.runtime.window import Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +40,15 @@ class Description:
     targets: tuple[Scaling, ...] = since(2, ())
     missing: tuple[Markers, ...] = since(2, ())
     date_order: DateOrder | None = since(2, None)
+    time: tuple[str, ...] = since(2, ())
+    window: Window | None = since(2, None)
+    threshold: float | None = since(2, None)
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
-    return Examples(encode_inputs(stored.x, schema, spec), _encode_labels(stored.y, schema, spec))
+    x = encode_inputs(stored.x, schema, spec)
+    y = shaped(x, spec.label_shape, "x") if schema.is_anomaly else _encode_labels(stored.y, schema, spec)
+    return Examples(x, y)
 
 
 def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -54,6 +60,8 @@ def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Ex
 
 def encode_inputs(x: Array, schema: Schema, spec: ModelSpec) -> Array:
     x = shaped(features(x, schema), spec.input_shape, "x")
+    if schema.window is not None:  # Windows are encoded as they are gathered, and are finite then.
+        return x
     if spec.vocabulary is not None or spec.input_dtype == "int32":
         return _whole_numbers(x, "x", spec.vocabulary).astype(spec.input_dtype, copy=False)
     return _finite_floats(x, "x")
@@ -73,12 +81,12 @@ def features(x: Array, schema: Schema) -> Array:
     return FORMATS[schema.kind].features(x, schema)
 
 
-def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
+def write_description(schema: Schema, spec: ModelSpec, folder: Path, threshold: float | None = None) -> None:
     """Writes a packaged model's schema.json, and its labels.txt if there are classes."""
     has_classes = spec.task != "regression" and not FORMATS[schema.kind].predicts_tokens
     names = class_labels(schema, spec) if has_classes else ()
     description = Description(
-        task=spec.task,
+        task="anomaly" if schema.is_anomaly else "forecast" if schema.is_forecast else spec.task,
         kind=schema.kind,
         input_shape=spec.input_shape,
         input_dtype=spec.input_dtype,
@@ -92,6 +100,9 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
         targets=schema.targets,
         missing=schema.missing,
         date_order=schema.date_order,
+        time=schema.time if schema.window else (),
+        window=schema.window,
+        threshold=threshold,
     )
     write_atomically(folder / "schema.json", to_json(description))
     if names:

@@ -24,8 +24,10 @@ from pocketfed.inputs.encoding import encode, encode_for_training, features
 from pocketfed.inputs.formats.base import Partition, Source, joined
 from pocketfed.inputs.formats.labels import fit_labels, targets
 from pocketfed.inputs.reading import FORMATS, load_own_data
+from pocketfed.inputs.signal_clients import cut_clients, deal_stretches
 from pocketfed.inputs.time_order import with_blocks
 from pocketfed.inputs.validation import Role, row_keys, row_roles
+from pocketfed.inputs.windows import stored_arrays
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -64,7 +66,8 @@ class Federation:
         spread = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), _MOST_MIXED_CLASSES)).astype(int)]
         stored = self.source.examples.take(rows[np.union1d(spread, np.arange(len(rows))[:_SAMPLE_ROWS])])
         with explained("a sample of the data"):
-            return Examples(features(stored.x, self.schema), targets(stored.y, self.schema))
+            x = np.asarray(features(stored.x, self.schema))
+            return Examples(x, x if self.schema.is_anomaly else targets(stored.y, self.schema))
 
     def client(self, name: str, spec: ModelSpec) -> Examples:
         """Returns a client's training examples. Images are augmented later, by `for_epoch`."""
@@ -85,7 +88,7 @@ class Federation:
     def label_mix(self) -> dict[str, list[int]] | None:
         """Counts each client's training examples by class. Returns None if there are no classes."""
         y = self.source.examples.y
-        if self.schema.label_scalings or y.size != len(y) or not _are_classes(y):
+        if self.schema.label_scalings or self.schema.is_anomaly or y.size != len(y) or not _are_classes(y):
             return None
         labels = y.ravel().astype(np.int64)
         classes = max(len(self.schema.label_names), int(labels.max()) + 1)
@@ -106,7 +109,7 @@ class Federation:
             np.concatenate(list(self.rows.values())),
         ]
         for examples in self.source.examples, self.source.test:
-            arrays += [] if examples is None else [examples.x, examples.y]
+            arrays += [] if examples is None else [*stored_arrays(examples.x), examples.y]
         return fingerprint(arrays)
 
     def _training_rows(self, name: str) -> Array:
@@ -160,7 +163,9 @@ def write_split(federation: Federation, folder: Path) -> Split:
     suffix = data_format.split_suffix
     # A name that starts with a dot would make a hidden file.
     stems = {name: escaped(name).replace(".", "%2E", name.startswith(".")) for name in federation.rows}
-    clients = {name: Path("clients", stem + suffix) for name, stem in stems.items()}
+    # No window spans two files, so a client with several logs gets a folder.
+    suffixes = {name: "" if len(source.logs.get(name, ())) > 1 else suffix for name in stems}
+    clients = {name: Path("clients", stem + suffixes[name]) for name, stem in stems.items()}
 
     def write(path: Path, stored: Examples) -> None:
         with path.open("xb") as file:  # Some file systems take two names for one if only their case differs.
@@ -169,10 +174,16 @@ def write_split(federation: Federation, folder: Path) -> Split:
     with new_folder(folder) as draft:
         (draft / "clients").mkdir()
         for name, path in clients.items():
-            write(draft / path, source.examples.take(federation.rows[name]))
-        if source.test is not None:
+            logs = source.logs.get(name) or [source.examples.take(federation.rows[name])]
+            if suffixes[name]:
+                write(draft / path, logs[0])
+                continue
+            (draft / path).mkdir()
+            for number, stored in enumerate(logs):
+                write(draft / path / f"{number:0{len(str(len(logs)))}}{suffix}", stored)
+        if has_test := source.test is not None and schema.window is None:  # Windows do not make a log again.
             write(draft / f"test{suffix}", source.test)
-    test = None if source.test is None else folder / f"test{suffix}"
+    test = folder / f"test{suffix}" if has_test else None
     return Split({name: folder / path for name, path in clients.items()}, test)
 
 
@@ -198,6 +209,8 @@ def _load_source(experiment: Experiment) -> Source:
 
 def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
     owners, labels = source.owners, source.examples.y
+    if source.schema.window is not None and owners is None:
+        return deal_stretches(source, data, seed)
     kind = data.partition or ("iid" if owners is None else "natural")
     if kind == "natural":
         if owners is None:
@@ -229,9 +242,13 @@ def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
 
 def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
     schema = dataclasses.replace(source.schema, holdout=holdout)
-    keys, roles = row_keys(source.examples.x, schema), np.zeros(len(source.examples), np.uint8)
-    for share in rows.values():
-        roles[share] = row_roles(keys[share], schema)
+    if schema.window is not None:
+        source, rows, roles = cut_clients(dataclasses.replace(source, schema=schema), rows)
+        schema = source.schema
+    else:
+        keys, roles = row_keys(source.examples.x, schema), np.zeros(len(source.examples), np.uint8)
+        for share in rows.values():
+            roles[share] = row_roles(keys[share], schema)
     able = {name: share for name, share in rows.items() if (roles[share] == Role.TRAINING).any()}
     if not able:
         raise PocketfedError("there are so few examples that all are held back; lower data.holdout")

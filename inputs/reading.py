@@ -13,16 +13,19 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
+from pocketfed.inputs.cutting import Cutter, too_short
 from pocketfed.inputs.formats.arrays import ArraysFormat, reader_for
 from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, joined, natural
 from pocketfed.inputs.formats.images import ImagesFormat
 from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.formats.signal import SignalFormat, cut_records, to_predict
 from pocketfed.inputs.formats.table import TableFormat
 from pocketfed.inputs.formats.text import TextFormat
 from pocketfed.inputs.parsing.files import Omissions, data_files
 from pocketfed.runtime.schema import Kind, Schema
 
 FORMATS: dict[Kind, Format] = {
+    "signal": SignalFormat(),  # Before the table, whose suffixes it shares.
     "table": TableFormat(),
     "arrays": ArraysFormat(),
     "images": ImagesFormat(),
@@ -47,11 +50,20 @@ def kind_of(path: Path, *, has_label: bool) -> Kind:
 
 def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: Task | None) -> Source:
     """Reads the sample at `path`, which decides the schema, and then the test set by that schema."""
-    kind = kind_of(path, has_label=data.label is not None)
+    needs_table = task in ("forecast", "anomaly") or data.window is not None
+    kind = kind_of(path, has_label=data.label is not None or needs_table)
+    if kind == "table" and (data.window is not None or task == "forecast"):
+        kind = "signal"
+    elif needs_table and kind != "table":
+        raise PocketfedError(
+            f"windows, forecasts and anomaly detection need a table, and {path} holds {kind}"
+        )
     unused = tuple(
         key for each in FORMATS.values() for key in each.settings if key not in FORMATS[kind].settings
     )
-    data.refuse(unused, f"has no use with {'a table' if kind == 'table' else kind}, which {path} holds")
+    data.refuse(
+        unused, f"has no use with {f'a {kind}' if kind in ('table', 'signal') else kind}, which {path} holds"
+    )
     files = FORMATS[kind].files(path)
     if not path.is_dir():
         data.refuse(
@@ -82,12 +94,17 @@ def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
             block for file in files for block in reader_for(file, data_format).read_unlabelled(file, schema)
         )
         if (first := next(blocks, None)) is None:
-            raise PocketfedError(f"{raw} holds nothing to predict from")
+            why = f": {too_short(schema.window.length)}" if schema.window else ""
+            raise PocketfedError(f"{raw} holds nothing to predict from{why}")
         yield first
         yield from blocks
         return
     items: Any = [raw] if isinstance(raw, Mapping) else raw
     if len(items) == 0:
+        return
+    if schema.window is not None and all(isinstance(item, Mapping) for item in items):
+        if cut := cut_records(items, Cutter(schema, labelled=False)):
+            yield to_predict(None, cut)
         return
     x = data_format.from_python(items, schema)
     if x is None and all(isinstance(item, str | os.PathLike) for item in items):

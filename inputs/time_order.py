@@ -28,13 +28,15 @@ _INPUT_CORRELATION = 0.5
 def with_blocks(source: Source, data: DataSettings, holdout: float) -> Source:
     """Returns `source` set to be split by blocks, if it is a table in time order."""
     schema = source.schema
+    if schema.window is not None:  # Its blocks depend on its windows.
+        return source
     if data.split == "blocks" and (schema.kind != "table" or not holdout):
         raise PocketfedError('data.split = "blocks" needs a table, and a data.holdout above 0')
     if schema.kind != "table" or data.split == "random" or not holdout:
         data.refuse(("block",), "has no use unless validation rows are chosen by blocks")
         return source
     if not schema.time:
-        recordings = _recordings(source)
+        recordings = recordings_of(source)
         if data.split is None and data.block is None and not _shows_order(source, recordings):
             return source
         x, numbers = source.examples.x, np.empty(len(source.examples))
@@ -47,7 +49,7 @@ def with_blocks(source: Source, data: DataSettings, holdout: float) -> Source:
     return dataclasses.replace(source, schema=dataclasses.replace(schema, block=block))
 
 
-def _recordings(source: Source) -> list[Array]:
+def recordings_of(source: Source) -> list[Array]:
     """Returns the rows that each client has in each file."""
     files = np.repeat(np.arange(len(source.file_sizes)), source.file_sizes)
     return [
@@ -72,7 +74,7 @@ def _shows_order(source: Source, recordings: Sequence[Array]) -> bool:
         # Rows that are only sorted by class resemble their neighbours no more than the rest of their class.
         groups = groups * len(source.schema.label_names) + y
     else:
-        label = _autocorrelation(y, groups)
+        label = _autocorrelation(y, groups) if source.schema.label else 1.0
     # A column that changes only a few times, such as a year, shows sorting and no drift.
     numbers = (
         values

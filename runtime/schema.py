@@ -13,8 +13,9 @@ from pocketfed.core.data_settings import (
     Side,
 )
 from pocketfed.core.records import Count, Positive, RecordError, at_most, since
+from pocketfed.runtime.window import Window
 
-Kind = Literal["arrays", "images", "table", "text"]
+Kind = Literal["arrays", "images", "signal", "table", "text"]
 Cycle = Literal["day", "week", "year"]
 
 HARMONICS: dict[Cycle, int] = {"day": 4, "week": 3, "year": 1}  # Each is a sine and a cosine.
@@ -96,6 +97,9 @@ class Schema:
     missing: Annotated[tuple[Markers, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # The length of a validation block: in seconds or, without `time`, in rows. None splits row by row.
     block: Positive | None = since(2, None)
+    # Signals, which are tables too.
+    window: Window | None = since(2, None)
+    is_anomaly: bool = since(2, False)  # There is no label: the model's target is its own input.
     # Text.
     sequence_length: SequenceLength = 80
 
@@ -106,6 +110,22 @@ class Schema:
             raise RecordError("schema.crop must fit inside schema.image_shape")
         if self.augments and self.crop is None:
             raise RecordError("schema.augments needs schema.crop")
+        if (self.kind == "signal") != (self.window is not None):
+            raise RecordError('schema.window goes with the kind "signal", which needs it')
+
+    @property
+    def windowing(self) -> Window:
+        assert self.window is not None, "only a signal has windows"
+        return self.window
+
+    @property
+    def is_forecast(self) -> bool:
+        return self.window is not None and self.window.horizon > 0
+
+    @property
+    def numbers(self) -> tuple[Column, ...]:
+        """The columns of numbers, which are a signal's channels."""
+        return tuple(column for column in self.columns if column.scaling is not None)
 
     @property
     def label_scalings(self) -> tuple[Scaling, ...]:
@@ -119,7 +139,7 @@ class Schema:
     @property
     def is_time_ordered(self) -> bool:
         """Whether rows follow one another in time. A client's validation rows then keep their order."""
-        return bool(self.time) or self.block is not None
+        return bool(self.time) or self.block is not None or self.window is not None
 
     def disclosures(self) -> list[str]:
         """Lists which facts about the sample this schema carries to every device."""
@@ -133,8 +153,10 @@ class Schema:
             )
             for pools in (False, True)
         )
+        label = f" and of {self.label!r}" if self.label else ""
         facts = (
-            (self.columns, f"The names of the input columns ({len(self.columns):,}) and of {self.label!r}."),
+            (self.columns, f"The names of the input columns ({len(self.columns):,}){label}."),
+            (self.window, "The length of a window, and the rate of the readings."),
             (numbers, f"The mean and standard deviation of each numeric input ({numbers:,})."),
             (
                 binned,

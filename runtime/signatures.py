@@ -165,7 +165,8 @@ class Runtime:
                 used = min(rows, total - start)
                 block = slice(start, start + rows) if used == rows else start + np.arange(rows) % used
                 with reporting_faults(_FAILED):
-                    outputs = runner(**tensors, **{name: data[block] for name, data in columns.items()})
+                    rows_in = {name: np.asarray(data[block]) for name, data in columns.items()}
+                    outputs = runner(**tensors, **rows_in)
                 for name, values in outputs.items():
                     results[name][start : start + used] = values[:used]
         finally:
@@ -246,4 +247,5 @@ def _checked(what: str, values: Array, shape: tuple[int, ...], dtype: str, limit
         raise PocketfedError(f"the model takes {what} of shape {shape}, not {values.shape[1:]}")
     if limit is not None and values.size and not 0 <= values.min() <= values.max() < limit:
         raise PocketfedError(f"the model takes {what} from 0 to {limit - 1}, and some lie outside that range")
-    return np.ascontiguousarray(values, dtype)
+    # Windows of a log stand in for an array, and are gathered a batch at a time.
+    return np.ascontiguousarray(values, dtype) if isinstance(values, np.ndarray) else values

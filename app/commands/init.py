@@ -14,6 +14,7 @@ from pocketfed.cli.progress import showing_notices
 from pocketfed.core.data_settings import DataSettings, DateOrder, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
+from pocketfed.core.records import with_values
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
 from pocketfed.starter.recipes import model_source
@@ -38,8 +39,8 @@ def init(
     test_data: Annotated[str | Path | None, Option("PATH", "score on this, and hold no rows back")] = None,
     drop: Annotated[Sequence[str], Option("COLUMN", "a column to ignore (may be repeated)")] = (),
     task: Annotated[
-        Literal["classification", "regression"] | None,
-        Option("{classification,regression}", "in place of the guess"),
+        Literal["classification", "regression", "forecast", "anomaly"] | None,
+        Option("{classification,regression,forecast,anomaly}", "in place of the guess"),
     ] = None,
     decimal: Annotated[DecimalMark | None, Option("MARK", "what marks decimals: . or ,")] = None,
     time: Annotated[
@@ -51,6 +52,10 @@ def init(
     missing: Annotated[
         Sequence[str], Option("VALUE", "a marker for a missing cell, such as -200 (may be repeated)")
     ] = (),
+    window: Annotated[
+        int | None, Option("ROWS", "how many readings make one example; 1 for single rows")
+    ] = None,
+    horizon: Annotated[int | None, Option("ROWS", "how many readings ahead to forecast")] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
@@ -75,7 +80,13 @@ def init(
         date_order=date_order,
         missing=(missing,) if isinstance(missing, str) else tuple(map(str, missing)),
     )
-    findings = examine(settings, task)
+    if horizon is not None and task in (None, "forecast"):
+        settings, task = with_values(settings, {"horizon": horizon}), "forecast"
+    elif horizon is not None or task == "forecast":
+        raise PocketfedError("--task forecast and --horizon ROWS go together")
+    if window is not None and (window != 1 or task == "forecast"):
+        settings = with_values(settings, {"window": window})
+    findings = examine(settings, task, single_rows=window == 1)
     source, recipe = model_source(findings)
     with explained(f"cannot write to {folder}", UnicodeEncodeError):
         text = experiment_text(findings, recipe, folder).encode()

@@ -107,13 +107,15 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettings, ColumnChoices, list[str]]:
+def examine_table(
+    files: Sequence[Path], data: DataSettings, *, needs_label: bool = True
+) -> tuple[DataSettings, ColumnChoices, list[str]]:
     """Returns `data` with columns to drop or read as categories, the reasons, and hints for the user."""
     roles = [name for name in (data.label, data.client) if name is not None]
     profiles = profile_columns(files, [*roles, *data.time_columns], data.drop)
     header = [profile.name for profile in profiles]
     profiles = without_markers(profiles, markers_for(data, header))
-    if data.label is None:
+    if data.label is None and needs_label:
         raise PocketfedError(f"say with --label which column to predict: {listed(header, most=60)}")
     settled = find_columns(header, roles)
     inputs = [profile for at, profile in enumerate(profiles) if at not in settled]
@@ -124,7 +126,7 @@ def examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettin
     choices, hints = _choose(inputs, has_time=bool(timed)), []
     if data.client is None and not data.per_client and (client := _likely_client(inputs)):
         hints.append(f"If {client!r} says whose row it is, start again with it as --client.")
-    for profile in (profiles[settled[0]], *inputs):
+    for profile in (*(profiles[at] for at in settled[:1] if data.label), *inputs):
         if (
             not profile.is_numeric
             and profile.name not in choices.drop

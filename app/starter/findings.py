@@ -15,10 +15,13 @@ from pocketfed.core.settings import Task
 from pocketfed.inputs.federation import Federation, divide
 from pocketfed.inputs.formats.base import Source
 from pocketfed.inputs.formats.labels import guess_task
+from pocketfed.inputs.formats.signal import as_table, forecast_names
 from pocketfed.inputs.parsing.categories import listed
 from pocketfed.inputs.reading import FORMATS, kind_of, load_own_data
+from pocketfed.inputs.signal_clients import usual_clients
 from pocketfed.starter.association import giveaways
 from pocketfed.starter.columns import ColumnChoices, examine_table
+from pocketfed.starter.signals import with_windows
 from pocketfed.starter.values import find_markers, useless_columns
 
 _MOST_DEALT_CLIENTS = 10
@@ -56,7 +59,11 @@ class Findings:
     def sentences(self) -> Iterator[str]:
         schema, sizes = self.federation.schema, self.federation.sizes.values()
         examples = self.federation.source.examples
-        whose = "dealt at random to" if self.federation.source.owners is None else "from"
+        whose = (
+            f"dealt {'in stretches' if schema.window else 'at random'} to"
+            if self.federation.source.owners is None
+            else "from"
+        )
         yield (
             f"{len(examples):,} examples {whose} {len(sizes):,} clients, "
             f"who train on {min(sizes):,} to {max(sizes):,} each."
@@ -91,7 +98,7 @@ class Findings:
         for column in schema.columns:
             if column.cycles:
                 yield f"From the time in {column.name!r}: {', '.join(map(_CYCLE_NAMES.__getitem__, column.cycles))}."
-            elif column.cycles is not None:
+            elif column.cycles is not None and not schema.window:
                 yield f"{column.name!r} only orders the rows: it spans too little to learn a cycle from."
         for values in dict.fromkeys(each.values for each in schema.missing):
             names = [each.column for each in schema.missing if each.values == values]
@@ -102,6 +109,11 @@ class Findings:
         label = repr(schema.label) if schema.label else "the label"
         if self.task == "tokens":
             return "Task: predict the next character of each line."
+        if self.task == "anomaly":
+            return "Task: anomaly detection. The model learns what is usual, so the sample should be mostly that."
+        if self.task == "forecast":
+            names = tuple(schema.numbers[at].name for at in schema.windowing.forecast)
+            return f"Task: forecast {listed(names)}, {schema.windowing.horizon:,} readings ahead."
         if self.task == "regression":
             return (
                 f"Task: regression, with {label} as a quantity (--task classification if it numbers classes)."
@@ -111,21 +123,30 @@ class Findings:
         return f"Task: classification of {label} into {len(names):,} classes ({listed(names)})."
 
 
-def examine(data: DataSettings, task: Task | None) -> Findings:
+def examine(data: DataSettings, task: Task | None, *, single_rows: bool = False) -> Findings:
     """Completes `data`, whose paths are the user's own, and reads all of it as a run will."""
     path, choices, hints = Path(data.path or ""), ColumnChoices(), list[str]()
-    kind = kind_of(path, has_label=data.label is not None)
+    asked, (plain, plain_task) = data, as_table(data, task)
+    kind = kind_of(path, has_label=data.label is not None or plain_task == "anomaly" or bool(data.window))
     if kind == "table":
-        data, choices, hints = examine_table(FORMATS[kind].files(path), data)
-    source = _load(data, task)
+        data, choices, hints = examine_table(
+            FORMATS[kind].files(path), plain, needs_label=plain_task != "anomaly"
+        )
+    source = _load(data, plain_task)
     if kind == "table":
-        data, source = _refined(data, source, choices, task)
-        hints += giveaways(source)
+        kept = forecast_names(asked.label, source.schema) if task == "forecast" and asked.label else ()
+        data, source = _refined(data, source, choices, plain_task, kept)
+        if not single_rows and (signal := with_windows(asked, data, source, task, choices)):
+            data, source = signal, _load(signal, task)
+        elif data.label is not None:
+            hints += giveaways(source)
     task = task or _task_of(source)
     data = FORMATS[kind].suggest(data, source)
     if data.scaling is not None:  # It changes the schema.
         source = _load(data, task)
-    if source.owners is None:
+    if source.owners is None and data.window:
+        data = dataclasses.replace(data, clients=usual_clients(source))
+    elif source.owners is None:
         clients = min(max(len(source.examples) // _LEAST_DEALT_EXAMPLES, 2), _MOST_DEALT_CLIENTS)
         data = dataclasses.replace(data, partition="iid", clients=clients)
     federation = divide(source, data, seed=0)
@@ -136,13 +157,13 @@ def examine(data: DataSettings, task: Task | None) -> Findings:
 
 
 def _refined(
-    data: DataSettings, source: Source, choices: ColumnChoices, task: Task | None
+    data: DataSettings, source: Source, choices: ColumnChoices, task: Task | None, kept: Sequence[str]
 ) -> tuple[DataSettings, Source]:
     """Completes a table's settings from all of its values, and adds to `choices`."""
     if not data.missing and (markers := find_markers(source)):
         data = dataclasses.replace(data, missing=dict(markers))
         source = _load(data, task)
-    useless = useless_columns(source)
+    useless = {name: why for name, why in useless_columns(source).items() if name not in kept}
     choices.drop |= useless
     choices.categories = {name: why for name, why in choices.categories.items() if name not in useless}
     columns = [column for column in source.schema.columns if column.name not in useless]
@@ -155,7 +176,7 @@ def _refined(
         drop=(*data.drop, *useless),
         categories=tuple(choices.categories),
         date_order=source.schema.date_order,
-        bins=max(bins, 1) if numbers else None,
+        bins=max(bins, 1) if numbers and task != "anomaly" else None,
         pool_below=_POOL_BELOW if any(column.is_category for column in columns) else None,
     )
     return data, _load(data, task) if useless else dataclasses.replace(source, settings=data)

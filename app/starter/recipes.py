@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.formats.text import TOKENS
 from pocketfed.starter.findings import Findings
+from pocketfed.starter.signal_models import signal_model
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ _SEQUENCE = Recipe(
     ),
     learning_rate=0.03,
 )
+# `signal_model` writes the layers of these two.
+_SIGNAL = Recipe("", (), learning_rate=0.05, rounds=150)
+_FORECAST = Recipe("", (), learning_rate=0.005, batch_size=32)
 _TEXT = Recipe(
     "an LSTM over bytes",
     (f"layers.Embedding({TOKENS}, 16)", "layers.LSTM(128, return_sequences=True)"),
@@ -68,6 +72,8 @@ def model_source(findings: Findings) -> tuple[str, Recipe]:
     """Returns the text of model.py, which holds none of the user's text, and the recipe it follows."""
     sample, schema = findings.federation.sample(), findings.federation.schema
     shape = schema.image_shape or sample.x.shape[1:] or (1,)
+    if schema.window is not None or schema.is_anomaly:
+        return signal_model(schema, shape), _FORECAST if schema.is_forecast else _SIGNAL
     recipe = recipe_for(findings, shape)
     dtype = ', dtype="int32"' if findings.task == "tokens" else ""
     lines = [f"{layer}," for layer in (f"keras.Input({shape}{dtype})", *recipe.layers)] + _ending(findings)

@@ -24,7 +24,8 @@ def find_markers(source: Source) -> dict[str, tuple[float, ...]]:
         for column, values in zip(schema.columns, source.examples.x.T, strict=True)
         if column.scaling is not None
     }
-    columns[schema.label] = read_numbers(schema.label_names, ".")[y] if schema.label_names else y
+    if schema.label:
+        columns[schema.label] = read_numbers(schema.label_names, ".")[y] if schema.label_names else y
     apart = {name: _apart(values) for name, values in columns.items()}
     markers = {value for found in apart.values() for value, count in found.items() if count >= 3}
     chosen = {name: tuple(value for value in found if value in markers) for name, found in apart.items()}
@@ -82,12 +83,12 @@ def _why_misleading(source: Source, at: int, known: Array) -> str | None:
         reason = "is a different whole number in every row, like an id"
     else:
         return None
-    return None if explained_share(source, at) > (0.2 if counts else 0.02) else reason
+    return None if source.schema.label and explained_share(source, at) > (0.2 if counts else 0.02) else reason
 
 
 def _is_trend(source: Source, at: int) -> bool:
     """Says whether a quantity moves with a row counter, other than because the rows were sorted by it."""
-    if source.schema.label_names:
+    if source.schema.label_names or not source.schema.label:
         return False
     steps = np.diff(source.examples.y[np.argsort(source.examples.x[:, at])])
     is_sorted = ((steps >= 0).all() or (steps <= 0).all()) and not np.allclose(steps, steps[0])

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.records import suggestion
+from pocketfed.federated.metrics.anomaly import AnomalyScores
 from pocketfed.federated.metrics.base import Figure, Metric, Sums
 from pocketfed.federated.metrics.confusion import Confusion
 from pocketfed.federated.metrics.errors import Errors, MeanBaseline
+from pocketfed.federated.metrics.forecast import LastValueBaseline
 from pocketfed.federated.metrics.loss import Accuracy, LabelCounts, Loss
 from pocketfed.federated.metrics.ranking import Ranking
 from pocketfed.runtime.manifest import Manifest
@@ -17,6 +19,7 @@ from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
 METRICS: list[type[Metric]] = [Loss, Accuracy, LabelCounts, Confusion, Ranking, Errors, MeanBaseline]
+METRICS += [LastValueBaseline, AnomalyScores]
 
 PERIODS = 6
 

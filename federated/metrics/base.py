@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -38,9 +38,16 @@ class Outputs:
     loss: Array
     correct: Array
     predictions: Array  # Empty unless some metric `needs_predictions`.
+    loss_of: Callable[[Examples], Array]  # The same model's `loss` on other examples.
 
     def take(self, rows: Array) -> "Outputs":
-        return Outputs(self.examples.take(rows), self.loss[rows], self.correct[rows], self.predictions[rows])
+        return Outputs(
+            self.examples.take(rows),
+            self.loss[rows],
+            self.correct[rows],
+            self.predictions[rows],
+            self.loss_of,
+        )
 
 
 class Metric(ABC):

@@ -34,7 +34,11 @@ class _ErrorSums(Metric):
         return outputs if outputs <= MOST_OUTPUTS else 1
 
     def sizes(self) -> Mapping[str, int]:
-        return {self.name: _TERMS * self._columns} if self.spec.task == "regression" else {}
+        return (
+            {self.name: _TERMS * self._columns}
+            if self.spec.task == "regression" and not self.schema.is_anomaly
+            else {}
+        )
 
     def sums(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
         scaled = outputs.examples.y.astype(np.float64)

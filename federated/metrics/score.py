@@ -138,7 +138,13 @@ def _piece(runtime: Runtime, weights: Vector, examples: Examples, parts: Array, 
     if predictions is None:  # An earlier release's graph gives them only through `infer`.
         is_needed = any(metric.needs_predictions for metric in metrics.all)
         predictions = runtime.infer(weights, examples.x) if is_needed else np.empty((len(examples), 0))
-    outputs = Outputs(examples, evaluated["loss"], evaluated["correct"], predictions)
+    outputs = Outputs(
+        examples,
+        evaluated["loss"],
+        evaluated["correct"],
+        predictions,
+        lambda other: runtime.evaluate(weights, other)["loss"],
+    )
     return Score.of_parts(metrics, [_sums(outputs.take(parts == at), metrics) for at in range(metrics.parts)])
 
 

@@ -44,6 +44,8 @@ class Source:
     spellings: Mapping[float, str] = field(default_factory=dict)  # The text behind each code in a table.
     file_sizes: Sequence[int] = ()  # How many of the examples each file gave.
     settings: DataSettings = field(default_factory=DataSettings)  # Those that it was read with, for `fit`.
+    # Where the examples are windows: the readings that each client has in each file.
+    logs: Mapping[str, Sequence[Examples]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

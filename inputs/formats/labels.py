@@ -1,6 +1,7 @@
 """Guesses the task from the labels, names the classes, and encodes labels as the model learns them."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from pocketfed.core.errors import PocketfedError
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import fit_scaling, require_rows
 from pocketfed.inputs.parsing.categories import category_code, exact_position, folded, in_order, tidy
-from pocketfed.runtime.schema import Schema
+from pocketfed.runtime.schema import Scaling, Schema
 
 MOST_NUMBERED_CLASSES = 20
 
@@ -67,6 +68,9 @@ def class_names(found: Sequence[str], data: DataSettings, *, exact: bool = False
 def fit_labels(schema: Schema, y: Array) -> Schema:
     """Fills in the schema's label scalings from the training labels."""
     outputs = y.reshape(-1, len(schema.targets)).T if schema.targets else ()
+    if schema.is_forecast:  # Scaled about 0, so that an output of 0 repeats the last value.
+        sizes = (math.hypot(each.mean, each.scale) for each in map(fit_scaling, outputs))
+        return dataclasses.replace(schema, targets=tuple(Scaling(0.0, size) for size in sizes))
     return dataclasses.replace(
         schema, target=schema.target and fit_scaling(y), targets=tuple(map(fit_scaling, outputs))
     )

@@ -7,7 +7,7 @@ import hashlib
 import io
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from pocketfed.inputs.parsing.categories import (
     positions,
     tidy,
 )
-from pocketfed.inputs.parsing.column_profile import profile_columns
+from pocketfed.inputs.parsing.column_profile import ColumnProfile, profile_columns
 from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns, open_csv
 from pocketfed.inputs.parsing.csv_values import TableReader, ValueBlock
 from pocketfed.inputs.parsing.files import Omissions
@@ -63,7 +63,7 @@ class TableFormat(Format):
         schema, client = _choose_columns(files, data, task)
         values, spellings, counts = _read_sample(files, schema, client)
         y, owners = values[:, -1], None
-        if schema.target is None:
+        if schema.label and schema.target is None:
             schema = dataclasses.replace(schema, label_names=class_names(categories_of(y, spellings), data))
             y = positions(y, schema.label_names)
         if client:
@@ -146,15 +146,22 @@ def read_table(
     What is left out goes to `omissions`, or else to the log. If labelled rows are split by blocks and have no
     time, `x` has one more column: the row's number in its log.
     """
-    label = [Column(schema.label, schema.target, schema.label_names)] if labelled else []
+    label = [Column(schema.label, schema.target, schema.label_names)] if labelled and schema.label else []
     needed = [column.name for column in (*schema.columns, *label) if labelled or column.cycles != ()]
-    is_numbered, number = labelled and schema.block is not None and not schema.time, None
+    is_numbered, number = labelled and schema.block is not None and not (schema.time or schema.window), None
     with open_csv(path, needed, omissions) as layout:
         # A file from `pocketfed split` may hold a share of a log, so it says which rows those were.
         numbers = [Column(ROW_NUMBER, Scaling())] if is_numbered and ROW_NUMBER in layout.header else []
+        numbers += _client_column(layout.header, schema)
         for block in _blocks(layout, schema, [*numbers, *label], labelled=labelled):
-            y = block.values[:, -1] if labelled else np.array(block.rows)
-            is_class = labelled and schema.target is None
+            y = (
+                block.values[:, -1]
+                if label
+                else np.zeros(len(block.rows))
+                if labelled
+                else np.array(block.rows)
+            )
+            is_class = label and schema.target is None
             x = block.values[:, : len(schema.columns) + len(numbers)]
             if is_numbered and not numbers:
                 number = first_row_number(x[0], schema) if number is None else number
@@ -162,6 +169,12 @@ def read_table(
             yield Examples(x, positions(y, schema.label_names) if is_class else y)
     if omissions is None:
         layout.omissions.warn(path)
+
+
+def _client_column(header: Iterable[str], schema: Schema) -> list[Column]:
+    """A signal's rows are read with their client, if they name one, so that no window mixes two."""
+    client = schema.window and schema.window.client
+    return [Column(client)] if client and folded_name(client) in map(folded_name, header) else []
 
 
 def _blocks(
@@ -172,7 +185,7 @@ def _blocks(
     absent = [
         at
         for at, column in enumerate(schema.columns)
-        if not labelled and column.cycles == () and folded_name(column.name) not in present
+        if not (labelled or schema.window) and column.cycles == () and folded_name(column.name) not in present
     ]
     # Where values are pooled, one that the plan does not list is nothing to warn of.
     columns = [
@@ -181,6 +194,7 @@ def _blocks(
         if at not in absent
     ]
     blank_markers(layout, [each for each in schema.missing if labelled or each.column != schema.label])
+    labelled = labelled and bool(schema.label)
     for block in TableReader(layout, columns, schema.decimal, labelled=labelled, order=schema.date_order):
         if absent:
             values = np.insert(block.values, np.array(absent) - np.arange(len(absent)), math.nan, axis=1)
@@ -192,7 +206,13 @@ def _blocks(
 def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Array:
     """Reads the stored inputs of rows that a program gives, each a mapping from column name to value."""
     given = set(map(folded_name, records[0]))
-    names = [each.name for each in schema.columns if each.cycles != () or folded_name(each.name) in given]
+    client = _client_column(records[0], schema)
+    needed = (
+        each
+        for each in schema.columns
+        if each.cycles != () or schema.window or folded_name(each.name) in given
+    )
+    names = [each.name for each in (*needed, *client)]
     places = functools.cache(lambda *keys: find_columns([tidy(key) for key in keys], names))
     rows = []
     for number, record in enumerate(records):
@@ -200,7 +220,7 @@ def read_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Arr
         with explained(f"row {number}"):
             rows.append((number, ["" if values[at] is None else str(values[at]) for at in places(*record)]))
     layout = CsvLayout(names, ",", iter([rows]))
-    (block,) = _blocks(layout, schema, (), labelled=False)
+    (block,) = _blocks(layout, schema, client, labelled=False)
     layout.omissions.warn("the rows")
     return block.values
 
@@ -218,10 +238,10 @@ def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> 
     columns = [*schema.columns, Column(ROW_NUMBER, Scaling())][: stored.x.shape[1]]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(as_cell(column.name) for column in columns), as_cell(schema.label)])
+    writer.writerow([as_cell(name) for name in (*(column.name for column in columns), schema.label) if name])
     for values, label in zip(stored.x, stored.y.tolist(), strict=True):
-        name = as_cell(schema.label_names[label]) if schema.target is None else repr(label)
-        writer.writerow([*map(cell, values.tolist(), columns), name])
+        name = as_cell(schema.label_names[label]) if schema.label_names else repr(label)
+        writer.writerow([*map(cell, values.tolist(), columns), *[name] * bool(schema.label)])
     return text.getvalue().encode()
 
 
@@ -229,11 +249,13 @@ def _choose_columns(
     files: Sequence[Path], data: DataSettings, task: Task | None
 ) -> tuple[Schema, list[Column]]:
     """Returns a schema that has no classes and nothing fitted, and the client's column if there is one."""
-    if data.label is None:
+    if task == "anomaly":
+        data.refuse(("label", "classes"), "has no use in anomaly detection; drop the column of labels")
+    elif data.label is None:
         raise PocketfedError(f"{files[0]} is a table, so data.label must name the column to predict")
-    if data.label == data.client:
+    if data.label is not None and data.label == data.client:
         raise PocketfedError("the label and the client must be different columns")
-    roles = [data.label] if data.client is None else [data.label, data.client]
+    roles = [name for name in (data.label, data.client) if name is not None]
     if set(roles) & set(data.time_columns):
         raise PocketfedError("the time must be another column than the label and the client")
     if not data.time:
@@ -243,7 +265,8 @@ def _choose_columns(
     with explained(files[0]):
         special, categorical = find_columns(header, roles), find_columns(header, data.categories)
         timed = find_columns(header, data.time_columns)
-        marked = [name for at, name in enumerate(header) if at not in (*special[1:], *timed)]
+        owner = special[data.label is not None :]
+        marked = [name for at, name in enumerate(header) if at not in (*owner, *timed)]
         missing = markers_for(data, marked)
         profiles = without_markers(profiles, missing)
         inputs = [
@@ -256,7 +279,7 @@ def _choose_columns(
         if not inputs:
             raise PocketfedError("has no column left to learn from")
         orders = [profiles[at].date_order(data.date_order) for at in timed]
-    label = profiles[special[0]]
+    label = ColumnProfile("", ()) if data.label is None else profiles[special[0]]
     seems_quantity = not data.classes and label.is_numeric and is_quantity(label.numbers, label.distinct)
     if is_regression := task == "regression" if task else seems_quantity:
         data.refuse(("classes",), "has no use in regression")
@@ -269,28 +292,31 @@ def _choose_columns(
         time=tuple(header[at] for at in timed),
         date_order=next(filter(None, orders), None),
         missing=missing,
+        is_anomaly=task == "anomaly",
     )
-    return schema, [Column(header[at]) for at in special[1:]]
+    return schema, [Column(header[at]) for at in owner]
 
 
 def _read_sample(
     files: Sequence[Path], schema: Schema, client: Sequence[Column]
 ) -> tuple[Array, Mapping[float, str], list[int]]:
     blocks, counts, spellings = [], [], dict[float, str]()
-    others = [*client, Column(schema.label, schema.target)]
+    others = [*client, Column(schema.label, schema.target)] if schema.label else client
     columns = [*schema.columns, *others]
     categorical = [at for at, column in enumerate(columns) if column.is_category]
     for path in files:
         counts.append(0)
         with open_csv(path, [column.name for column in columns]) as layout:
             for block in _blocks(layout, schema, others, labelled=True):
-                if client and (unowned := np.isnan(block.values[:, -2])).any():
+                if client and (unowned := np.isnan(block.values[:, len(schema.columns)])).any():
                     raise PocketfedError(
-                        block.fault(int(unowned.argmax()), -2, columns[-2].name, "names no client")
+                        block.fault(
+                            int(unowned.argmax()), len(schema.columns), client[0].name, "names no client"
+                        )
                     )
                 for cell in dict.fromkeys(cell for at in categorical for cell in block.cells[at]):
                     spellings.setdefault(category_code(cell), tidy(cell))
-                blocks.append(block.values)
+                blocks.append(block.values if schema.label else np.pad(block.values, ((0, 0), (0, 1))))
                 counts[-1] += len(block.rows)
         layout.omissions.warn(path)
     if not blocks:

@@ -75,7 +75,9 @@ def fit_columns(source: Source, rows: Array, *, bins: int | None, pool_below: in
     fitted = []
     for column, values in zip(source.schema.columns, x.T, strict=False):
         if column.cycles is not None:
-            fitted.append(dataclasses.replace(column, cycles=cycles_in(values)))
+            fitted.append(
+                dataclasses.replace(column, cycles=() if source.schema.is_anomaly else cycles_in(values))
+            )
         elif column.scaling is None and pool_below is not None:
             common = _common_codes(values, clients, pool_below, least)
             fitted.append(Column(column.name, None, categories_of(common, source.spellings), pools=True))

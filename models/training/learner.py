@@ -195,7 +195,7 @@ def build_learner(
             build_model(model, project),
             training,
             sample,
-            model.task,
+            model.trained_task,
             schema=schema,
             routes=model.inputs,
             use_compile=model.use_compile,
