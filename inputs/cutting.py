@@ -17,7 +17,7 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.randomness import stream_key
 from pocketfed.inputs.parsing.times import DAY, are_unix_times
 from pocketfed.inputs.resampling import Resampler
-from pocketfed.inputs.validation import Role, block_roles
+from pocketfed.inputs.time_blocks import Role, block_roles
 from pocketfed.inputs.windows import Windows
 from pocketfed.runtime.schema import Schema
 

@@ -25,8 +25,9 @@ from pocketfed.inputs.formats.base import Partition, Source, joined
 from pocketfed.inputs.formats.labels import fit_labels, targets
 from pocketfed.inputs.reading import FORMATS, load_own_data
 from pocketfed.inputs.signal_clients import cut_clients, deal_stretches
+from pocketfed.inputs.time_blocks import Role
 from pocketfed.inputs.time_order import with_blocks
-from pocketfed.inputs.validation import Role, row_keys, row_roles
+from pocketfed.inputs.validation import row_keys, row_roles
 from pocketfed.inputs.windows import stored_arrays
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema

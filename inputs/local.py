@@ -15,7 +15,8 @@ from pocketfed.inputs.encoding import encode, encode_for_training
 from pocketfed.inputs.formats.base import RowsError, joined
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
-from pocketfed.inputs.validation import Role, row_keys, row_roles
+from pocketfed.inputs.time_blocks import Role
+from pocketfed.inputs.validation import row_keys, row_roles
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 

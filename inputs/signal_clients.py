@@ -12,7 +12,7 @@ from pocketfed.core.randomness import permutation
 from pocketfed.inputs.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.formats.base import Partition, Source
 from pocketfed.inputs.formats.signal import as_readings
-from pocketfed.inputs.validation import Role
+from pocketfed.inputs.time_blocks import Role
 
 log = logging.getLogger(__name__)
 

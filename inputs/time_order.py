@@ -14,7 +14,7 @@ from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.formats.base import Source
 from pocketfed.inputs.formats.table import first_row_number, row_times
-from pocketfed.inputs.validation import Role, block_roles
+from pocketfed.inputs.time_blocks import Role, block_roles
 
 _BLOCKS = 5  # Of a smallish client. Fewer make a noisy score, and shorter ones leak.
 _LEAST_PERIOD_ROWS = 25
