@@ -12,13 +12,15 @@ _MOST_AVERAGED = 1024
 
 
 def usual_period(steps: Array) -> float | None:
-    """Returns the time between readings, to four digits, or None if most `steps` do not go forward."""
+    """Returns the time between readings, rounded, or None if most `steps` do not go forward."""
     median = float(np.median(steps)) if len(steps) else 0.0
     if not median > 0:
         return None
     # A clock that counts whole milliseconds shows 30 Hz as 33, 33, 34.
     usual = steps[np.abs(steps - median) < median / 2]
-    return float(f"{usual.mean() if len(usual) else median:.4g}")
+    period = float(usual.mean()) if len(usual) else median
+    rounded = float(f"{period:.2g}")
+    return rounded if math.isclose(rounded, period, rel_tol=1e-3) else float(f"{period:.4g}")
 
 
 class Resampler:

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from tests.support.brokers import free_port
 from tests.support.data import readings, write_photos
 
 ROOT = Path(__file__).parents[2]
-_, TABLES, PHOTOS = re.split(r"(?m)^## ", (ROOT / "docs" / "tutorial.md").read_text())
+_, SIGNALS, TABLES, PHOTOS = re.split(r"(?m)^## ", (ROOT / "docs" / "tutorial.md").read_text())
 # These run in this process, which saves importing TensorFlow for each.
 NEEDS_TENSORFLOW = re.compile(r"(?m)^pocketfed ((?:simulate|export|rehearse|package) .*)\n")
 
@@ -54,7 +55,23 @@ def table(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
-def test_activity_recognition(follow, needs_mosquitto, capsys):
+def test_a_sensor_log(follow, needs_mosquitto, capsys):
+    follow(SIGNALS)
+
+    simulation, fleet = Run("runs/wrist/simulation"), Run("runs/wrist/fleet")
+    assert min(run.metrics()[-1].test_accuracy for run in (simulation, fleet)) > 0.95
+    readings, answers = table("new.csv"), table("answers.csv")
+    assert len(answers) > 500
+    assert np.mean([row["prediction"] == readings[int(row["row"]) - 2]["activity"] for row in answers]) > 0.95
+    capsys.readouterr()
+    exec(re.search(r"(?s)```python\n(.*?)```", SIGNALS)[1], {})
+    assert capsys.readouterr().out.split()[::2] == [row["prediction"] for row in answers]
+    # The example does not resample, so on this uneven log its windows are not quite the same.
+    ours, theirs = Counter(row["prediction"] for row in answers), Counter(Path("app-answers.txt").read_text().split())
+    assert theirs == pytest.approx(ours, abs=10)
+
+
+def test_a_table(follow):
     header, rows = readings(240).split("\n", 1)
     attributes = "".join(f'@attribute "{name}" numeric\n' for name in header.split(",")[:-1])
     arff = f'@relation made_up\n\n{attributes}@attribute class{{ "Walking" }}\n\n@data\n'
@@ -62,15 +79,10 @@ def test_activity_recognition(follow, needs_mosquitto, capsys):
     Path("WISDM_ar_v1.1_transformed.arff").write_text(arff, newline="\r\n")
     follow(TABLES)
 
-    simulation, fleet = Run("runs/activity/simulation"), Run("runs/activity/fleet")
-    assert min(run.metrics()[-1].test_accuracy for run in (simulation, fleet)) > 0.95
+    assert Run("runs/activity/simulation").metrics()[-1].test_accuracy > 0.95
     answers = [row["prediction"] for row in table("runs/activity/answers.csv")]
-    truth = [row["class"] for row in table("runs/activity/split/clients/1.csv")]
-    assert np.mean(np.equal(answers, truth)) > 0.95
+    assert np.mean(np.equal(answers, [row["class"] for row in table("wisdm.csv")])) > 0.95
     assert Path("runs/activity/app-answers.txt").read_text().split() == answers
-    capsys.readouterr()
-    exec(re.search(r"(?s)```python\n(.*?)```", TABLES)[1], {})
-    assert capsys.readouterr().out.split()[0] == truth[0]
 
 
 def test_fine_tuning(follow, monkeypatch):
