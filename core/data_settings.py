@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.records import Count, RecordError, Rule, at_most, between
+from pocketfed.core.file_options import FileOptions, LabelSource
+from pocketfed.core.records import Count, RecordError, Rule, at_most, between, since
 
 DatasetName = Literal["mnist", "mnist-sample", "fashion-mnist", "cifar10", "shakespeare"]
 DecimalMark = Literal[".", ","]
 Holdout = Annotated[float, Rule("between 0 and 0.9", lambda share: 0 <= share <= 0.9)]
 Side = Annotated[int, between(1, 2048)]
+SampleRate = Annotated[int, between(1000, 96_000)]
 SequenceLength = Annotated[int, between(2, 10_000)]
 MAX_CLASSES = 10_000
 Clients = Annotated[int, between(1, 1_000_000)]
 
 _ONLY_WITH_NAME = ("dir", "augment")
 _ONLY_WITH_PATH = (
+    *("encoding", "columns", "label_from", "name_pattern", "sample_rate", "duration"),
     *("test_path", "label", "client", "per_client", "drop", "categories", "decimal"),
     *("classes", "scaling", "image_size", "sequence_length"),
 )
@@ -39,6 +42,13 @@ class DataSettings:
     scaling: Literal["none", "pixels", "standard"] | None = None
     image_size: Side | None = None
     sequence_length: SequenceLength | None = None
+    sample_rate: SampleRate | None = since(2, None)
+    duration: Annotated[float, between(0.05, 60)] | None = since(2, None)
+    # What the files do not say themselves.
+    encoding: str | None = since(2, None)
+    columns: tuple[str, ...] = since(2, ())
+    label_from: LabelSource | None = since(2, None)
+    name_pattern: str | None = since(2, None)
     # Who holds what.
     partition: Literal["iid", "shards", "dirichlet", "natural"] | None = None
     clients: Clients | None = None
@@ -56,12 +66,21 @@ class DataSettings:
             self.refuse(_ONLY_WITH_NAME, "goes with data.name")
         if self.path is None:
             self.refuse(_ONLY_WITH_PATH, "goes with data.path")
+        self.file_options.check()
+        if "{client}" in (self.name_pattern or ""):
+            self.refuse(
+                ("client", "per_client"), "and data.name_pattern both say who holds each row; keep one"
+            )
         if self.client is not None:
             self.refuse(("per_client",), "and data.client both say who holds each row; keep one")
         if self.name != "cifar10":
             self.refuse(("augment",), 'goes with name = "cifar10"')
         if self.name == "mnist-sample":
             self.refuse(("dir",), "has no use with mnist-sample, which comes with pocketfed")
+
+    @property
+    def file_options(self) -> FileOptions:
+        return FileOptions(self.encoding, self.columns, self.label or "", self.label_from, self.name_pattern)
 
     def refuse(self, keys: tuple[str, ...], reason: str) -> None:
         """Raise if any of `keys` is set, since it would have no effect."""

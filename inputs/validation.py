@@ -23,12 +23,12 @@ def row_keys(x: Array, schema: Schema) -> Array:
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
 
 
-def validation_mask(keys: Array, schema: Schema) -> Array:
-    """Marks the validation rows of one file, given their `row_keys`."""
+def validation_mask(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
+    """Marks the validation rows of one file, given their `row_keys` and how often each came `earlier` in it."""
     if schema.has_validation and not FORMATS[schema.kind].keeps_copies_together:
         # Where inputs take few values, equal rows are separate observations, and each side needs its share
         # of them. Equal images are copies, and stay together.
-        keys = keys + _earlier_copies(keys) * _GOLDEN_STEP
+        keys = keys + (_earlier_copies(keys) + earlier) * _GOLDEN_STEP
     return keys < np.uint64(int(schema.holdout * 2**64))
 
 

@@ -1,12 +1,14 @@
 """How raw data becomes a model's input. It is fixed in the plan, so that every device encodes alike."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.data_settings import MAX_CLASSES, DecimalMark, Holdout, SequenceLength, Side
-from pocketfed.core.records import Count, Positive, RecordError, at_most, since
+from pocketfed.core.data_settings import MAX_CLASSES, DecimalMark, Holdout, SampleRate, SequenceLength, Side
+from pocketfed.core.file_options import FileOptions, LabelSource
+from pocketfed.core.records import Count, Positive, RecordError, at_most, between, since
 
-Kind = Literal["arrays", "images", "table", "text"]
+Kind = Literal["arrays", "audio", "images", "table", "text"]
 
 MAX_CATEGORIES = 1000
 MAX_COLUMNS = 20_000
@@ -57,14 +59,38 @@ class Schema:
     decimal: DecimalMark | None = None
     # Text.
     sequence_length: SequenceLength = 80
+    # Sound: every recording is brought to this rate, and to so many samples.
+    sample_rate: SampleRate | None = since(2, None)
+    samples: Annotated[int, between(1, 60 * 96_000)] | None = since(2, None)
+    # How files are opened; see `FileOptions`.
+    encoding: str | None = since(2, None)
+    header: Annotated[tuple[str, ...], at_most(MAX_COLUMNS)] = since(2, ())
+    label_from: LabelSource | None = since(2, None)
+    name_pattern: str | None = since(2, None)
 
     def __post_init__(self) -> None:
+        self.file_options.check()
+        if self.kind == "audio" and None in (self.sample_rate, self.samples):
+            raise RecordError("a schema for sound needs sample_rate and samples")
         if self.image_shape and self.image_shape[2:] not in ((1,), (3,)):
             raise RecordError("schema.image_shape must be a height, a width and 1 or 3 colours")
         if self.crop is not None and self.crop > min(self.image_shape[:2], default=0):
             raise RecordError("schema.crop must fit inside schema.image_shape")
         if self.augments and self.crop is None:
             raise RecordError("schema.augments needs schema.crop")
+
+    @property
+    def file_options(self) -> FileOptions:
+        return FileOptions(self.encoding, self.header, self.label, self.label_from, self.name_pattern)
+
+    def opened_with(self, options: FileOptions) -> "Schema":
+        return dataclasses.replace(
+            self,
+            encoding=options.encoding,
+            header=options.header,
+            label_from=options.label_from,
+            name_pattern=options.name_pattern,
+        )
 
     @property
     def label_scalings(self) -> tuple[Scaling, ...]:

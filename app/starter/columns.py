@@ -104,7 +104,7 @@ def _words(name: str) -> str:
 def examine_table(files: Sequence[Path], data: DataSettings) -> tuple[DataSettings, ColumnChoices, list[str]]:
     """Returns `data` with columns to drop or read as categories, the reasons, and hints for the user."""
     roles = [name for name in (data.label, data.client) if name is not None]
-    profiles = profile_columns(files, roles, data.drop)
+    profiles = profile_columns(files, roles, data.drop, data.file_options)
     header = [profile.name for profile in profiles]
     if data.label is None:
         raise PocketfedError(f"say with --label which column to predict: {listed(header, most=60)}")

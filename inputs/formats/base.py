@@ -19,6 +19,7 @@ from pocketfed.core.files import to_npz
 from pocketfed.core.names import checked_name
 from pocketfed.core.settings import Task
 from pocketfed.inputs.parsing.categories import in_order
+from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, OnFault, data_files, has_suffix
 from pocketfed.runtime.schema import MAX_DEVIATIONS, Scaling, Schema
 
@@ -60,6 +61,7 @@ class Format(abc.ABC):
     suffixes: tuple[str, ...]  # Of its own files.
     expected: str  # What a path must hold, for an error message.
     settings: tuple[str, ...] = ()  # The keys of [data] that it uses, other than those of every format.
+    file_settings: tuple[str, ...] = ()  # Likewise, those that say how to open its files.
     split_suffix = ".npz"  # Of the files that `to_file` makes. The arrays format reads .npz files for all.
     is_text = False  # If so, a file that is named by itself may have any suffix.
     predicts_tokens = False
@@ -76,6 +78,10 @@ class Format(abc.ABC):
     @abc.abstractmethod
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
         """Reads a file to predict from."""
+
+    def resume(self, file: Path, root: Path, schema: Schema, cursor: Cursor) -> Iterator[Examples]:
+        """Reads what follows `cursor`, and moves it. A format that leaves it unmoved reads the whole file."""
+        return self.read(file, root, schema, cursor.omissions)
 
     def from_python(self, items: Sequence[Any], schema: Schema) -> Array | None:
         """Converts examples that a program passes to `predict`. None leaves them to be paths or numbers."""
@@ -105,9 +111,13 @@ class Format(abc.ABC):
         """Yields the sentences that `init` prints about the inputs."""
         yield f"Inputs: {source.schema.kind} of shape {source.examples.x.shape[1:]}."
 
+    def find(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
+        """Lists the files at `path` that seem to be of this format, if any."""
+        return data_files(path, (*self.suffixes, self.split_suffix), on_fault)
+
     def files(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
         """Lists the labelled files at `path`, of which there must be some."""
-        files = data_files(path, (*self.suffixes, self.split_suffix), on_fault)
+        files = self.find(path, on_fault)
         may_stand_alone = self.split_suffix == ".npz" if has_suffix(path, ".npz") else self.is_text
         if not files or (files == [path] and not may_stand_alone):
             raise PocketfedError(f"{path} holds no data of the kind that is needed: {self.expected}")

@@ -28,16 +28,18 @@ from pocketfed.inputs.parsing.categories import (
     tidy,
 )
 from pocketfed.inputs.parsing.column_profile import profile_columns
-from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns, open_csv
+from pocketfed.inputs.parsing.csv_layout import CsvLayout, Cursor, find_columns, open_csv
 from pocketfed.inputs.parsing.csv_values import TableReader
-from pocketfed.inputs.parsing.files import Omissions
+from pocketfed.inputs.parsing.file_names import TABLE_SUFFIXES
+from pocketfed.inputs.parsing.files import Omissions, OnFault, table_files
 from pocketfed.runtime.schema import MAX_CATEGORIES, Column, Scaling, Schema
 
 
 class TableFormat(Format):
-    suffixes = (".csv", ".tsv")
+    suffixes = TABLE_SUFFIXES
     expected = "a CSV or TSV file"
     settings = ("label", "client", "drop", "categories", "decimal", "classes")
+    file_settings = ("encoding", "columns", "label_from", "name_pattern")
     split_suffix = ".csv"
     is_text = True
 
@@ -63,6 +65,12 @@ class TableFormat(Format):
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
         return read_table(file, schema, omissions)
+
+    def resume(self, file: Path, root: Path, schema: Schema, cursor: Cursor) -> Iterator[Examples]:
+        return read_table(file, schema, cursor=cursor)
+
+    def find(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
+        return table_files(path, on_fault)
 
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
         for block in read_table(file, schema, labelled=False):
@@ -118,7 +126,12 @@ class TableFormat(Format):
 
 
 def read_table(
-    path: Path, schema: Schema, omissions: Omissions | None = None, *, labelled: bool = True
+    path: Path,
+    schema: Schema,
+    omissions: Omissions | None = None,
+    *,
+    labelled: bool = True,
+    cursor: Cursor | None = None,
 ) -> Iterator[Examples]:
     """Reads stored examples, a block at a time. Without labels, `y` holds each example's row number.
 
@@ -126,13 +139,15 @@ def read_table(
     """
     label = Column(schema.label, schema.target, schema.label_names)
     columns = [*schema.columns, label] if labelled else schema.columns
-    with open_csv(path, [column.name for column in columns], omissions) as layout:
+    with open_csv(
+        path, [column.name for column in columns], omissions, schema.file_options, cursor
+    ) as layout:
         for block in TableReader(layout, columns, schema.decimal, labelled=labelled):
             y = block.values[:, -1] if labelled else np.array(block.rows)
             is_class = labelled and schema.target is None
             x = block.values[:, : len(schema.columns)]
             yield Examples(x, positions(y, schema.label_names) if is_class else y)
-    if omissions is None:
+    if omissions is None and cursor is None:
         layout.omissions.warn(path)
 
 
@@ -165,7 +180,7 @@ def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> 
     for values, label in zip(stored.x, stored.y.tolist(), strict=True):
         name = as_cell(schema.label_names[label]) if schema.target is None else repr(label)
         writer.writerow([*map(cell, values.tolist(), schema.columns), name])
-    return text.getvalue().encode()
+    return text.getvalue().encode(schema.encoding or "utf-8")
 
 
 def _choose_columns(
@@ -177,7 +192,7 @@ def _choose_columns(
     if data.label == data.client:
         raise PocketfedError("the label and the client must be different columns")
     roles = [data.label] if data.client is None else [data.label, data.client]
-    profiles = profile_columns(files, roles, data.drop)
+    profiles = profile_columns(files, roles, data.drop, data.file_options)
     header = [profile.name for profile in profiles]
     with explained(files[0]):
         special, categorical = find_columns(header, roles), find_columns(header, data.categories)
@@ -203,7 +218,7 @@ def _read_sample(
     categorical = [at for at, column in enumerate(columns) if column.scaling is None]
     for path in files:
         counts.append(0)
-        with open_csv(path, [column.name for column in columns]) as layout:
+        with open_csv(path, [column.name for column in columns], None, data.file_options) as layout:
             for block in TableReader(layout, columns, data.decimal, labelled=True):
                 if data.client is not None and (unowned := np.isnan(block.values[:, -2])).any():
                     raise PocketfedError(

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError
+from pocketfed.core.file_options import FileOptions
 from pocketfed.inputs.parsing.categories import folded
 from pocketfed.inputs.parsing.csv_layout import find_columns, open_csv
 from pocketfed.inputs.parsing.numbers import is_blank, is_number, read_number, shown_mark
@@ -54,13 +55,15 @@ class ColumnProfile:
         return [known[cell] for cell in self.cells if cell in known]
 
 
-def profile_columns(files: Sequence[Path], names: Sequence[str], drop: Sequence[str]) -> list[ColumnProfile]:
+def profile_columns(
+    files: Sequence[Path], names: Sequence[str], drop: Sequence[str], options: FileOptions | None = None
+) -> list[ColumnProfile]:
     """Profiles the first file's columns, less `drop`, from rows of all files. `names` are required."""
     header: list[str] = []
     kept: list[list[str]] = []
     seen, stride = 0, 1
     for path in files:
-        with open_csv(path, header or names) as layout:
+        with open_csv(path, header or names, None, options) as layout:
             if not layout.header:
                 continue
             if not header:
