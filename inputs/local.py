@@ -3,16 +3,18 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from pocketfed.core.arrays import Examples
+from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError, ResourceError, explained
 from pocketfed.inputs.encoding import encode, encode_for_training
 from pocketfed.inputs.formats.base import RowsError, joined
+from pocketfed.inputs.growing import ExampleBuffer, KeyCounts
+from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
 from pocketfed.inputs.validation import row_keys, validation_mask
@@ -22,6 +24,7 @@ from pocketfed.runtime.schema import Schema
 log = logging.getLogger(__name__)
 
 _MOST_WARNINGS = 20  # For one look at the data.
+_BATCH_BYTES = 2**23  # Of encoded rows. Memory that comes in such pieces goes back to the system when freed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +38,18 @@ class LocalSplit:
 
 
 @dataclass(eq=False)
-class _File:
-    stamp: tuple[int, ...] | None = None  # Without one, the file is tried again even if it has not changed.
+class _Rows:
     train: list[Examples] = field(default_factory=list)
     validation: list[Examples] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _File:
+    stamp: tuple[int, ...] | None = None  # Without one, the file is tried again even if it has not changed.
+    complete: _Rows = field(default_factory=_Rows)
+    unended: _Rows = field(default_factory=_Rows)  # What follows the cursor, and is read again next time.
+    cursor: Cursor | None = None  # For a file that can be read on from where it ended.
+    keys: KeyCounts = field(default_factory=KeyCounts)
     omissions: Omissions = field(default_factory=lambda: Omissions(tolerant=True))
     fault: str = ""  # Why all of it is left out.
     rows: int = 1  # In that case, about how many it has.
@@ -54,7 +65,7 @@ class _File:
 
 
 class LocalData:
-    """A device's examples, less damaged rows and files. Only files that have changed are read again."""
+    """A device's examples, less damaged rows and files. Only what has changed is read again."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -62,6 +73,7 @@ class LocalData:
         self._encoding: tuple[Schema, ModelSpec] | None = None
         self._files: dict[Path, _File] = {}
         self._split: LocalSplit | None = None
+        self._train, self._validation = ExampleBuffer(), ExampleBuffer()
         self._said: dict[Path, set[str]] = {}
 
     def load(self, schema: Schema, spec: ModelSpec) -> LocalSplit:
@@ -71,6 +83,7 @@ class LocalData:
         """
         if self._encoding != (schema, spec):
             self._encoding, self._files, self._split = (schema, spec), {}, None
+            self._train, self._validation = ExampleBuffer(), ExampleBuffer()
         files: dict[Path, _File] = {}
 
         def unsearchable(path: Path, fault: PocketfedError) -> None:
@@ -94,33 +107,29 @@ class LocalData:
             file.stamp, known = (status.st_ino, status.st_size, status.st_mtime_ns), self._files.get(path)
             if known is not None and known.stamp == file.stamp:
                 return known
+            if known is not None:
+                cursor, known.cursor = known.cursor, None  # If this read fails, the next starts afresh.
+                if cursor is not None and cursor.can_resume(path):
+                    file.cursor, file.complete, file.keys = cursor, known.complete, known.keys
+                known.stamp, self._split = None, None
             self._read(path, file, schema, spec)
         except ResourceError:
             raise
         except PocketfedError as fault:
-            file.fault, file.rows = str(fault), max(file.rows, _lines_in(path, schema))
+            file = _File(file.stamp, fault=str(fault), rows=max(file.rows, _lines_in(path, schema)))
             if getattr(fault.__cause__, "errno", None):
                 file.stamp = None
         return file
 
     def _read(self, path: Path, file: _File, schema: Schema, spec: ModelSpec) -> None:
-        blocks, keys = [], [np.empty(0, np.uint64)]
-        for stored in read_stored(path, self.path, schema, file.omissions):
-            file.rows = len(stored)
-            with explained(path):
-                for valid, encoded in _encoded(stored, schema, spec, file.omissions):
-                    keys.append(row_keys(valid.x, schema))
-                    blocks.append(encoded)
-        marks = validation_mask(np.concatenate(keys), schema)
-        while blocks:
-            block = blocks.pop(0)
-            here, marks = marks[: len(block)], marks[len(block) :]
-            if not here.all():
-                file.train.append(block.take(~here) if here.any() else block)
-            if here.any():
-                file.validation.append(
-                    encode(block.take(here), schema, spec) if schema.augments else block.take(here)
-                )
+        cursor = file.cursor or Cursor(file.omissions)
+        file.omissions = cursor.omissions
+        _add(read_stored(path, self.path, schema, None, cursor), file.complete, path, file, schema, spec)
+        if cursor.text.offset:
+            file.cursor, ending = cursor, cursor.finished()
+            file.omissions = ending.omissions
+            rest = FORMATS[schema.kind].resume(path, self.path, schema, ending)
+            _add(rest, file.unended, path, file, schema, spec)
 
     def _warn(self) -> None:
         new: dict[str, None] = {}
@@ -137,7 +146,8 @@ class LocalData:
 
     def _combined(self) -> LocalSplit:
         files = self._files.values()
-        train, validation = [file.train for file in files], [file.validation for file in files]
+        parts = [rows for file in files for rows in (file.complete, file.unended)]
+        train, validation = [rows.train for rows in parts], [rows.validation for rows in parts]
         valid = sum(len(block) for blocks in train + validation for block in blocks)
         unfit = {
             path: file.rows if file.fault else file.omissions.damaged_rows
@@ -150,20 +160,45 @@ class LocalData:
         if any(validation) and not any(train):
             raise PocketfedError(f"{self.path} has so few examples that all are held back for scoring")
         return LocalSplit(
-            self._pooled(train),
-            self._pooled(validation) if any(validation) else None,
+            self._train.join(train, self.path),
+            self._validation.join(validation, self.path) if any(validation) else None,
             omitted_rows=sum(file.omissions.damaged_rows for file in files if not file.fault),
             omitted_files=sum(bool(file.fault) for file in files),
         )
 
-    def _pooled(self, files: list[list[Examples]]) -> Examples:
-        """Join the files' blocks, and leave each file a view of the result, so that no row is kept twice."""
-        pool, start = joined([block for blocks in files for block in blocks], self.path), 0
-        for blocks in filter(None, files):
-            end = start + sum(map(len, blocks))
-            blocks[:] = [pool.take(slice(start, end))]
-            start = end
-        return pool
+
+def _add(
+    blocks: Iterable[Examples], rows: _Rows, path: Path, file: _File, schema: Schema, spec: ModelSpec
+) -> None:
+    """Encodes stored examples, and adds each to the training or the validation rows."""
+    for batch, keys in _batches(blocks, path, file, schema, spec):
+        here = validation_mask(keys, schema, file.keys.of(keys))
+        if schema.has_validation and rows is file.complete:
+            file.keys.add(keys)
+        if not here.all():
+            rows.train.append(batch.take(~here) if here.any() else batch)
+        if here.any():
+            held = batch.take(here)
+            rows.validation.append(encode(held, schema, spec) if schema.augments else held)
+
+
+def _batches(
+    blocks: Iterable[Examples], path: Path, file: _File, schema: Schema, spec: ModelSpec
+) -> Iterator[tuple[Examples, Array]]:
+    """Yields encoded examples with their `row_keys`."""
+    parts, keys, size = list[Examples](), list[Array](), 0
+    for stored in blocks:
+        file.rows = len(stored)
+        with explained(path):
+            for valid, encoded in _encoded(stored, schema, spec, file.omissions):
+                keys.append(row_keys(valid.x, schema))
+                parts.append(encoded)
+                size += encoded.x.nbytes
+        if size >= _BATCH_BYTES:
+            yield joined(parts, path), np.concatenate(keys)
+            parts, keys, size = [], [], 0
+    if parts:
+        yield joined(parts, path), np.concatenate(keys)
 
 
 def _encoded(
@@ -183,7 +218,7 @@ def _encoded(
 
 def _lines_in(path: Path, schema: Schema) -> int:
     """Counts the rows of an unreadable table or text. Its size would mislead: NULs hold nothing."""
-    if FORMATS[schema.kind].is_text and not has_suffix(path, ".npz"):
+    if FORMATS[schema.kind].is_text and not has_suffix(path, ".npz", ".gz"):
         with contextlib.suppress(OSError), path.open("rb") as file:
             return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(2**20), b""))
     return 0

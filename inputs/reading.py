@@ -19,6 +19,7 @@ from pocketfed.inputs.formats.images import ImagesFormat
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.formats.table import TableFormat
 from pocketfed.inputs.formats.text import TextFormat
+from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, data_files
 from pocketfed.runtime.schema import Kind, Schema
 
@@ -67,10 +68,16 @@ def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: 
 
 
 def read_stored(
-    file: Path, root: Path, schema: Schema, omissions: Omissions | None = None
+    file: Path, root: Path, schema: Schema, omissions: Omissions | None = None, cursor: Cursor | None = None
 ) -> Iterator[Examples]:
-    """Reads one of the files at `root` by a schema, in blocks that are never empty."""
-    return reader_for(file, FORMATS[schema.kind]).read(file, root, schema, omissions)
+    """Reads one of the files at `root` by a schema, in blocks that are never empty.
+
+    With a `cursor`, a format that can resume gives only what is new.
+    """
+    reader = reader_for(file, FORMATS[schema.kind])
+    if cursor is not None:
+        return reader.resume(file, root, schema, cursor)
+    return reader.read(file, root, schema, omissions)
 
 
 def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:

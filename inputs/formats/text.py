@@ -12,7 +12,8 @@ from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.arrays import load_files
 from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock
-from pocketfed.inputs.parsing.files import MAX_LINE_LENGTH, NOT_UTF8, Omissions, is_garbled, open_text
+from pocketfed.inputs.parsing.files import Omissions
+from pocketfed.inputs.parsing.text_cursor import MAX_LINE_LENGTH, is_garbled, not_text, open_text
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 from pocketfed.runtime.schema import Schema
 
@@ -25,19 +26,21 @@ class TextFormat(Format):
     suffixes = (".txt",)
     expected = "a .txt or .npz file"
     settings = ("sequence_length",)
+    file_settings = ("encoding",)
     is_text = True
     predicts_tokens = True
 
     def load(self, files: Sequence[Path], root: Path, data: DataSettings, task: Task | None) -> Source:
-        schema = Schema(kind="text", sequence_length=data.sequence_length or Schema.sequence_length)
+        length = data.sequence_length or Schema.sequence_length
+        schema = Schema(kind="text", sequence_length=length).opened_with(data.file_options)
         return load_files(self, schema, dict.fromkeys(files, root), root)
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
-        if len(examples := read_text(file, schema.sequence_length, omissions)):
+        if len(examples := read_text(file, schema.sequence_length, omissions, schema.encoding)):
             yield examples
 
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
-        with open_text(file) as lines:
+        with open_text(file, schema.encoding) as lines:
             filled = {number: line.rstrip("\n") for number, line in enumerate(lines, 1) if not line.isspace()}
         if filled:
             yield UnlabelledBlock(file, list(filled), _prompts(filled.values(), schema))
@@ -49,17 +52,19 @@ class TextFormat(Format):
         return iter(())
 
 
-def read_text(path: Path, length: int, omissions: Omissions | None = None) -> Examples:
+def read_text(
+    path: Path, length: int, omissions: Omissions | None = None, encoding: str | None = None
+) -> Examples:
     """Reads each line as a passage of its own, so that adding lines changes no earlier example."""
 
     def passages(lines: Iterable[str]) -> Iterator[str]:
         for number, line in enumerate(lines, 1):
-            if omissions and (is_garbled(line) or "\0" in line or len(line) == MAX_LINE_LENGTH):
-                omissions.damage(f"line {number} is damaged, or {NOT_UTF8}")
+            if omissions and (is_garbled(line) or "\0" in line or len(line) >= MAX_LINE_LENGTH):
+                omissions.damage(f"line {number} is damaged, or {not_text(encoding)}")
             elif not line.isspace():
                 yield f"{line.rstrip()}\n"
 
-    with open_text(path, tolerant=omissions is not None) as lines:
+    with open_text(path, encoding, tolerant=omissions is not None) as lines:
         return windows(passages(lines), length)
 
 

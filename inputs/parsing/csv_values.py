@@ -1,7 +1,7 @@
 """Converts a table's cells to floats: numbers as they are, and categories as their codes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.data_settings import DecimalMark
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.parsing.categories import category_code, folded, positions
-from pocketfed.inputs.parsing.csv_layout import CsvLayout, CsvRow, find_columns
+from pocketfed.inputs.parsing.clean_chunks import HAS_STRICT_INTEGERS, parse_clean
+from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns
+from pocketfed.inputs.parsing.csv_rows import CsvRow
 from pocketfed.inputs.parsing.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
 from pocketfed.runtime.schema import Column
 
@@ -21,7 +23,7 @@ class ValueBlock:
 
     rows: Sequence[int]
     values: Array
-    cells: Sequence[Sequence[str]]  # Column by column.
+    cells: Sequence[Sequence[str]]  # Column by column. Those of a column of numbers may be left out.
 
     def fault(self, row: int, at: int, column: str, complaint: str) -> str:
         return f"row {self.rows[row]}, column {column!r:.60}: {self.cells[at][row]!r:.60} {complaint}"
@@ -40,27 +42,64 @@ class TableReader:
         self._places = (
             find_columns(layout.header, [column.name for column in columns]) if layout.header else []
         )
-        self._marks: dict[int, DecimalMark] = {}
-        self._unlabelled = 0
+        self._marks = layout.marks
         self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
 
     def __iter__(self) -> Iterator[ValueBlock]:
-        for rows in self._layout.blocks:
+        for text in self._layout.chunks:
+            if (block := self._read_clean(text)) is None:
+                yield from self._read_carefully(self._layout.rows.read(text))
+            elif (block := self._valid_part(block)).rows:
+                yield block
+        yield from self._read_carefully(self._layout.blocks)
+
+    def _read_carefully(self, blocks: Iterable[list[CsvRow]]) -> Iterator[ValueBlock]:
+        for rows in blocks:
             kept = self._with_labels(rows) if self._labelled else rows
             if kept and (block := self._valid_part(self._read(kept))).rows:
                 yield block
 
+    def _read_clean(self, text: str) -> ValueBlock | None:
+        """Reads a chunk several times faster, unless it needs more than converting its cells."""
+        rows, width = self._layout.rows, len(self._layout.rows.dialect.header)
+        types = {place: self._clean_type(at) for at, place in enumerate(self._places) if place < width}
+        if (parsed := parse_clean(text, rows, types)) is None:
+            return None
+        count = len(next(iter(parsed.values())))
+        values, cells = np.zeros((count, len(self._places)), order="F"), list[Sequence[str]]()
+        for at, place in enumerate(self._places):
+            if types.get(place, object) is object:
+                cells.append(parsed[place].tolist() if place < width else [rows.added[place - width]] * count)
+            else:
+                cells.append(())
+                values[:, at] = parsed[place]
+        lacks_label = self._labelled and (self._blanks(cells[-1]) or np.isnan(values[:, -1]).any())
+        if lacks_label or (np.abs(values) > LARGEST).any():
+            return None
+        values = np.add(values, 0.0, order="C")
+        values[np.isnan(values)] = np.nan  # As in `_numbers`, equal rows must have equal bits.
+        block = ValueBlock(range(rows.next_number, rows.next_number + count), values, cells)
+        rows.skip(text, count)
+        return self._converted(block)
+
+    def _clean_type(self, at: int) -> type:
+        """Returns what NumPy may parse a column as. Until it has shown a decimal mark, it must show none."""
+        if self._columns[at].scaling is None or self._marks.get(at) == ",":
+            return object
+        return np.float64 if at in self._marks else np.int64 if HAS_STRICT_INTEGERS else object
+
+    def _blanks(self, labels: Iterable[str]) -> set[str]:
+        if self._columns[-1].scaling is None:
+            return {label for label in set(labels) if math.isnan(category_code(label))}
+        return {label for label in set(labels) if not label[-1:].isdigit() and is_blank(label)}
+
     def _with_labels(self, rows: list[CsvRow]) -> list[CsvRow]:
-        place, is_category = self._places[-1], self._columns[-1].scaling is None
-        labels = {cells[place] for _, cells in rows}
-        if is_category:
-            blanks = {label for label in labels if math.isnan(category_code(label))}
-        else:
-            blanks = {label for label in labels if not label[-1:].isdigit() and is_blank(label)}
+        place = self._places[-1]
+        blanks = self._blanks(cells[place] for _, cells in rows)
         kept = [row for row in rows if row[1][place] not in blanks] if blanks else rows
         if blanks:
-            self._unlabelled += len(rows) - len(kept)
-            remark = f"rows left out for having no {self._columns[-1].name!r}: {self._unlabelled:,}"
+            self._layout.unlabelled += len(rows) - len(kept)
+            remark = f"rows left out for having no {self._columns[-1].name!r}: {self._layout.unlabelled:,}"
             self._layout.omissions.remark(remark, topic="unlabelled")
         return kept
 
@@ -68,7 +107,11 @@ class TableReader:
         numbers, records = zip(*rows, strict=True)
         every_column = list(zip(*records, strict=True))
         cells = [every_column[place] for place in self._places]
-        block = ValueBlock(numbers, np.empty((len(rows), len(cells))), cells)
+        return self._converted(ValueBlock(numbers, np.empty((len(rows), len(cells))), cells))
+
+    def _converted(self, block: ValueBlock) -> ValueBlock:
+        """Fills in the values of each column whose cells the block has."""
+        cells = block.cells
         unsettled = [
             at
             for at, column in enumerate(self._columns)
@@ -77,10 +120,9 @@ class TableReader:
         self._marks |= {at: mark for at in unsettled if (mark := shown_mark(cells[at]))}
         self._marks |= {at: self._assumed_mark(block, at) for at in unsettled if at not in self._marks}
         for at, column in enumerate(self._columns):
-            is_category = column.scaling is None
-            block.values[:, at] = (
-                list(map(category_code, cells[at])) if is_category else self._numbers(block, at)
-            )
+            if cells[at]:
+                is_category = column.scaling is None
+                block.values[:, at] = _codes(cells[at]) if is_category else self._numbers(block, at)
         return block
 
     def _valid_part(self, block: ValueBlock) -> ValueBlock:
@@ -97,7 +139,7 @@ class TableReader:
         if not faults:
             return block
         kept, self._faults = [row for row in range(last + 1) if row not in faults], {}
-        cells = [[column[row] for row in kept] for column in block.cells]
+        cells = [[column[row] for row in kept] if column else () for column in block.cells]
         return ValueBlock([block.rows[row] for row in kept], block.values[kept], cells)
 
     def _check_categories(self, block: ValueBlock, at: int) -> None:
@@ -112,8 +154,8 @@ class TableReader:
 
     def _may_be_cut(self, block: ValueBlock) -> bool:
         """Says whether the file ends in a cell that is read, and could be the start of another value."""
-        place = len(self._layout.header) - 1
-        if block.rows[-1] != self._layout.unended_row or place not in self._places:
+        place = len(self._layout.rows.dialect.header) - 1
+        if block.rows[-1] != self._layout.rows.unended_row or place not in self._places:
             return False
         at = self._places.index(place)
         cell = folded(block.cells[at][-1])
@@ -144,6 +186,11 @@ class TableReader:
                 complaint = f"does not mark its decimals with {mark!r}, as the rest of the column does"
             self._faults.setdefault(row, block.fault(row, at, self._columns[at].name, complaint))
         return np.where(np.isnan(values), np.nan, values + 0.0)  # Equal rows must have equal bits: no -0.0.
+
+
+def _codes(cells: Sequence[str]) -> Array:
+    known = {cell: category_code(cell) for cell in set(cells)}
+    return np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
 
 
 def _has_mark(text: str) -> bool:

@@ -1,27 +1,26 @@
-"""Finds the data files in a folder, opens text, and records what had to be left out of a file."""
+"""Finds the data files in a folder, and records what had to be left out of a file."""
 
-import contextlib
-import gzip
-import io
 import logging
 import os
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
 
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.inputs.parsing.file_names import (
+    LOOSE_TABLE_SUFFIXES,
+    TABLE_SUFFIXES,
+    content_suffix,
+    oldest_first,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_DEPTH = 16
-MAX_LINE_LENGTH = 2**24
-NOT_UTF8 = 'not UTF-8 text; save it as UTF-8 (in Excel, as "CSV UTF-8")'
 
 _LEFT_BY_SYSTEMS = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
+_NOTES = ("readme", "license", "licence", "copying", "changelog")
 _MOST_NAMED_FAULTS = 5
-_UNDECODED = re.compile("[\udc80-\udcff]")
 
 OnFault = Callable[[Path, PocketfedError], None]
 
@@ -59,12 +58,23 @@ class Omissions:
 def data_files(path: Path, suffixes: Collection[str], on_fault: OnFault | None = None) -> list[Path]:
     """Lists `path` if it is a file, or else the files below it with one of `suffixes`, in a fixed order.
 
-    An entry that cannot be searched goes to `on_fault`, or else is an error.
+    Rotated and gzipped logs count as what they hold, and come oldest first. An entry that cannot be searched goes to `on_fault`, or else is an error.
     """
     require_present(path)
     if not path.is_dir():
         return [path]
     return [Path(name) for name in _walk(str(path), tuple(suffixes), set(), MAX_DEPTH, on_fault)]
+
+
+def table_files(path: Path, on_fault: OnFault | None = None) -> list[Path]:
+    """Lists the tables at `path`. Files such as .txt and .log count only if there is no .csv or the like."""
+    files = data_files(path, (*TABLE_SUFFIXES, *LOOSE_TABLE_SUFFIXES, ".json"), on_fault)
+    if files == [path]:
+        return files
+    if certain := [file for file in files if content_suffix(file.name) in TABLE_SUFFIXES]:
+        return certain
+    files = [file for file in files if not file.name.lower().startswith(_NOTES)]
+    return [file for file in files if content_suffix(file.name) != ".json"] or files
 
 
 def require_present(path: Path) -> None:
@@ -87,44 +97,19 @@ def _walk(
     if depth < 0:
         raise PocketfedError(f"{folder} lies more than {MAX_DEPTH} folders deep")
     with explained(folder), os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
+        entries = sorted(listing, key=lambda entry: oldest_first(entry.name))
+    packed_copies = {f"{entry.name}.gz" for entry in entries}  # As while a log is being compressed.
     for entry in entries:
-        if entry.name.startswith(_LEFT_BY_SYSTEMS):
+        if entry.name.startswith(_LEFT_BY_SYSTEMS) or entry.name in packed_copies:
             continue
         try:
             with explained(entry.path):
                 is_folder, is_file = entry.is_dir(), entry.is_file()
             if is_folder:
                 yield from _walk(entry.path, suffixes, visited, depth - 1, on_fault)
-            elif entry.name.lower().endswith(suffixes) and is_file:
+            elif content_suffix(entry.name) in suffixes and is_file:
                 yield entry.path
         except PocketfedError as fault:
             if on_fault is None:
                 raise
             on_fault(Path(entry), fault)
-
-
-@contextlib.contextmanager
-def open_text(path: Path, *, tolerant: bool = False) -> Iterator[Iterator[str]]:
-    """Opens the lines of a UTF-8 file. A fault in the block is reported with the file's name.
-
-    If `tolerant`, other bytes are left for `is_garbled` to find, and a line that is too long comes in pieces.
-    """
-    errors = "surrogateescape" if tolerant else "strict"
-    opener = gzip.open if has_suffix(path, ".gz") else io.open
-    with explained(path, EOFError), opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
-        try:
-            yield _lines(file, tolerant)
-        except UnicodeDecodeError as fault:
-            raise PocketfedError(NOT_UTF8) from fault
-
-
-def is_garbled(text: str) -> bool:
-    return not text.isascii() and _UNDECODED.search(text) is not None
-
-
-def _lines(file: TextIO, tolerant: bool) -> Iterator[str]:
-    while line := file.readline(MAX_LINE_LENGTH):
-        if len(line) == MAX_LINE_LENGTH and not tolerant:
-            raise PocketfedError(f"has a line of more than {MAX_LINE_LENGTH:,} characters")
-        yield line
