@@ -54,11 +54,11 @@ class CompiledLoss:
     def is_of_quantities(self) -> bool:
         return self.is_from_keras and self.name in _OF_QUANTITIES
 
-    def for_task(self, task: Task, shape: tuple[int, ...], *, gives_logits: bool) -> "CompiledLoss | None":
+    def for_task(self, task: Task, shape: tuple[int, ...], link: str) -> "CompiledLoss | None":
         """This loss for outputs of `shape`, or None if it is the task's own, which compiles to less."""
         options = getattr(self.loss, "_fn_kwargs", {})
         if self.is_from_keras and "crossentropy" in self.name:
-            if task != "regression" and gives_logits and not options.get("from_logits"):
+            if task != "regression" and link == "none" and not options.get("from_logits"):
                 raise PocketfedError(
                     f"the loss {self.name} takes probabilities, but the model ends in no softmax or sigmoid; "
                     "add one, or give the loss from_logits=True"
