@@ -17,7 +17,7 @@ from pocketfed.inputs.growing import ExampleBuffer, KeyCounts
 from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
-from pocketfed.inputs.validation import row_keys, validation_mask
+from pocketfed.inputs.validation import Role, row_keys, row_roles
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -172,12 +172,13 @@ def _add(
 ) -> None:
     """Encodes stored examples, and adds each to the training or the validation rows."""
     for batch, keys in _batches(blocks, path, file, schema, spec):
-        here = validation_mask(keys, schema, file.keys.of(keys))
-        if schema.has_validation and rows is file.complete:
+        is_hashed = schema.has_validation and schema.block is None
+        roles = row_roles(keys, schema, file.keys.of(keys) if is_hashed else 0)
+        if is_hashed and rows is file.complete:
             file.keys.add(keys)
-        if not here.all():
-            rows.train.append(batch.take(~here) if here.any() else batch)
-        if here.any():
+        if (trains := roles == Role.TRAINING).any():
+            rows.train.append(batch if trains.all() else batch.take(trains))
+        if (here := roles == Role.VALIDATION).any():
             held = batch.take(here)
             rows.validation.append(encode(held, schema, spec) if schema.augments else held)
 

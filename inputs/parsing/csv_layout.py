@@ -24,6 +24,7 @@ from pocketfed.inputs.parsing.csv_rows import CsvRow, RowReader
 from pocketfed.inputs.parsing.file_names import content_suffix, named_label
 from pocketfed.inputs.parsing.files import Omissions
 from pocketfed.inputs.parsing.text_cursor import TextCursor, is_garbled, lines_of, not_text
+from pocketfed.inputs.parsing.times import TimeReader
 from pocketfed.runtime.schema import MAX_COLUMNS
 
 _CHUNK_BYTES_A_COLUMN = 2**9  # So that a chunk of a wide table still has dozens of rows.
@@ -39,9 +40,12 @@ class CsvLayout:
     omissions: Omissions = field(default_factory=Omissions)  # What has been left out so far.
     chunks: Iterator[str] = field(default_factory=lambda: iter(()))
     rows: RowReader = field(default_factory=lambda: RowReader(Dialect(), Omissions()))
+    markers: dict[int, Sequence[str]] = field(default_factory=dict)  # For a missing cell, by place.
     # What `TableReader` has learned so far.
     marks: dict[int, DecimalMark] = field(default_factory=dict)
+    times: dict[int, TimeReader] = field(default_factory=dict)
     unlabelled: int = 0
+    log_row: int | None = None  # In a log without times, the number that the next row gets.
 
 
 class Cursor:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketfed.core.arrays import Array
-from pocketfed.core.data_settings import DecimalMark
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.data_settings import DateOrder, DecimalMark
+from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.inputs.parsing.categories import category_code, folded, positions
 from pocketfed.inputs.parsing.clean_chunks import HAS_STRICT_INTEGERS, parse_clean
 from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns
 from pocketfed.inputs.parsing.csv_rows import CsvRow
+from pocketfed.inputs.parsing.markers import marked_rows
 from pocketfed.inputs.parsing.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
+from pocketfed.inputs.parsing.times import TimeReader
 from pocketfed.runtime.schema import Column
 
 
@@ -36,13 +38,22 @@ class TableReader:
     """
 
     def __init__(
-        self, layout: CsvLayout, columns: Sequence[Column], decimal: DecimalMark | None, *, labelled: bool
+        self,
+        layout: CsvLayout,
+        columns: Sequence[Column],
+        decimal: DecimalMark | None,
+        *,
+        labelled: bool,
+        order: DateOrder | None = None,
     ) -> None:
         self._layout, self._columns, self._decimal, self._labelled = layout, columns, decimal, labelled
         self._places = (
             find_columns(layout.header, [column.name for column in columns]) if layout.header else []
         )
-        self._marks = layout.marks
+        self._marks, self._times = layout.marks, layout.times
+        for at, column in enumerate(columns):
+            if column.cycles is not None and at not in self._times:
+                self._times[at] = TimeReader(order, wall_clock=True)
         self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
 
     def __iter__(self) -> Iterator[ValueBlock]:
@@ -55,6 +66,9 @@ class TableReader:
 
     def _read_carefully(self, blocks: Iterable[list[CsvRow]]) -> Iterator[ValueBlock]:
         for rows in blocks:
+            for place, markers in self._layout.markers.items():
+                for row in marked_rows([cells[place] for _, cells in rows], markers):
+                    rows[row][1][place] = ""
             kept = self._with_labels(rows) if self._labelled else rows
             if kept and (block := self._valid_part(self._read(kept))).rows:
                 yield block
@@ -66,12 +80,14 @@ class TableReader:
         if (parsed := parse_clean(text, rows, types)) is None:
             return None
         count = len(next(iter(parsed.values())))
-        values, cells = np.zeros((count, len(self._places)), order="F"), list[Sequence[str]]()
+        values, cells = np.zeros((count, len(self._places)), order="F"), list[list[str]]()
         for at, place in enumerate(self._places):
             if types.get(place, object) is object:
                 cells.append(parsed[place].tolist() if place < width else [rows.added[place - width]] * count)
+                for row in marked_rows(cells[at], self._layout.markers.get(place, ())):
+                    cells[at][row] = ""
             else:
-                cells.append(())
+                cells.append([])
                 values[:, at] = parsed[place]
         lacks_label = self._labelled and (self._blanks(cells[-1]) or np.isnan(values[:, -1]).any())
         if lacks_label or (np.abs(values) > LARGEST).any():
@@ -84,7 +100,8 @@ class TableReader:
 
     def _clean_type(self, at: int) -> type:
         """Returns what NumPy may parse a column as. Until it has shown a decimal mark, it must show none."""
-        if self._columns[at].scaling is None or self._marks.get(at) == ",":
+        is_marked = self._places[at] in self._layout.markers
+        if self._columns[at].scaling is None or self._marks.get(at) == "," or is_marked:
             return object
         return np.float64 if at in self._marks else np.int64 if HAS_STRICT_INTEGERS else object
 
@@ -121,8 +138,8 @@ class TableReader:
         self._marks |= {at: self._assumed_mark(block, at) for at in unsettled if at not in self._marks}
         for at, column in enumerate(self._columns):
             if cells[at]:
-                is_category = column.scaling is None
-                block.values[:, at] = _codes(cells[at]) if is_category else self._numbers(block, at)
+                read = self._seconds if at in self._times else self._numbers
+                block.values[:, at] = _codes(cells[at]) if column.is_category else read(block, at)
         return block
 
     def _valid_part(self, block: ValueBlock) -> ValueBlock:
@@ -174,6 +191,14 @@ class TableReader:
             advice = 'may have decimals or thousands; set data.decimal to "," or "."'
             raise PocketfedError(block.fault(row, at, self._columns[at].name, advice))
         return self._decimal
+
+    def _seconds(self, block: ValueBlock, at: int) -> Array:
+        name = self._columns[at].name
+        with explained(f"column {name!r:.60}"):
+            seconds = self._times[at].read(block.cells[at])
+        for row in np.flatnonzero(np.isinf(seconds)).tolist():
+            self._faults.setdefault(row, block.fault(row, at, name, "is not a date or a time"))
+        return seconds
 
     def _numbers(self, block: ValueBlock, at: int) -> Array:
         mark = self._marks.get(at, ".")
