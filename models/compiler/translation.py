@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from pocketfed.models.compiler.ir.graph import UnsupportedError, Value, constant
-from pocketfed.models.compiler.rules import RULES, arrays, maths, networks  # noqa: F401
+from pocketfed.models.compiler.rules import RULES, arrays, images, indexing, maths, networks, signals  # noqa: F401
 from pocketfed.models.training.pure_graph import PureGraph
 
 _MAX_LOOP_STEPS = 2000
@@ -23,8 +23,6 @@ _ADVICE = {
     "Conv3D": "use Conv2D inside TimeDistributed",
     "MaxPool3D": "use MaxPooling2D inside TimeDistributed",
     "AvgPool3D": "use AveragePooling2D inside TimeDistributed",
-    "ResizeBilinear": 'use UpSampling2D with interpolation="nearest", or resize the data beforehand',
-    "MirrorPad": "use ZeroPadding2D",
     "EagerPyFunc": "write it in TensorFlow ops",
     "PyFunc": "write it in TensorFlow ops",
 }
@@ -93,11 +91,16 @@ class Translator:
             if (key := tuple(inputs)) not in node.folded:
                 node.folded[key] = _fold(node, inputs)
             return node.folded[key]
+        if signals.has_complex(inputs):
+            return signals.apply_complex(node.op, inputs, functools.partial(self._apply_rule, node))
+        return self._apply_rule(node, inputs)
+
+    def _apply_rule(self, node: _TfNode, inputs: list[Any]) -> Any:
         if (rule := RULES.get(node.op)) is None:
-            advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/models.md")
+            advice = _ADVICE.get(node.op, "build it from the layers and ops listed in docs/layers.md")
             raise UnsupportedError(f"uses the op {node.op}, which devices cannot train; {advice}")
         # Gradients jump where activations tie or are zero, so the forward pass must preserve both.
-        attributes = attributes | {"exact": self._trains and not node.name.startswith(_GRADIENT_SCOPES)}
+        attributes = node.attributes | {"exact": self._trains and not node.name.startswith(_GRADIENT_SCOPES)}
         wanted = _attributes_wanted_by(rule)
         keywords = attributes if wanted is None else {name: attributes[name] for name in wanted}
         return rule(*inputs, **keywords)

@@ -39,6 +39,7 @@ class Op(enum.Enum):
     ABS = 101
     ADD = 0, "AddOptions"
     ARG_MAX = 56, "ArgMaxOptions"
+    ATAN2 = 156
     AVERAGE_POOL_2D = 1, "Pool2DOptions"
     BATCH_MATMUL = 126, "BatchMatMulOptions"
     BITWISE_XOR = 160
@@ -60,6 +61,7 @@ class Op(enum.Enum):
     GATHER = 36, "GatherOptions"
     GREATER = 61
     GREATER_EQUAL = 62
+    IMAG = 133
     LESS = 58
     LESS_EQUAL = 63
     LOG = 73
@@ -75,12 +77,14 @@ class Op(enum.Enum):
     NOT_EQUAL = 72
     PAD = 34
     POW = 78
+    REAL = 134
     REDUCE_MAX = 82, "ReducerOptions"
     REDUCE_MIN = 89, "ReducerOptions"
     REDUCE_PROD = 81, "ReducerOptions"
     RELU = 19
     RELU6 = 21
     RESHAPE = 22
+    RFFT2D = 131
     RIGHT_SHIFT = 161
     ROUND = 116
     RSQRT = 76

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pocketfed.models.compiler.ir import shaping
-from pocketfed.models.compiler.ir.arithmetic import cast, one_hot, reduce_sum, where
-from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit, int32, zeros
-from pocketfed.models.compiler.ir.shaping import broadcast, gather, replace_axis, reshape, slice_axis
+from pocketfed.models.compiler.ir.arithmetic import cast, one_hot, where
+from pocketfed.models.compiler.ir.graph import Value, constant, int32, zeros
+from pocketfed.models.compiler.ir.shaping import broadcast, gather, reshape, slice_axis
 from pocketfed.models.compiler.rules import RULES, rule
 
 _SLICE_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -106,22 +106,6 @@ def _reverse(x: Value, axes: Value) -> Value:
     return x
 
 
-@rule("GatherV2")
-def _gather(x: Value, indices: Value, axis: Value, *, batch_dims: int) -> Value:
-    if batch_dims:
-        raise UnsupportedError("gathers with batch_dims; multiply by tf.one_hot and sum instead")
-    return gather(x, indices, axis.ints()[0] % x.rank)
-
-
-@rule("UnsortedSegmentSum")
-def _segment_sum(data: Value, segments: Value, count: Value) -> Value:
-    row = data.shape[segments.rank :]
-    flat = (count.ints()[0], math.prod(row))
-    # UNSORTED_SEGMENT_SUM has a dynamic shape, which keeps older runtimes from using XNNPACK at all.
-    operands = [reshape(segments, (-1, 1)), reshape(data, (-1, flat[1])), int32(flat)]
-    return reshape(emit(Op.SCATTER_ND, operands, flat, data.dtype), (flat[0], *row))
-
-
 @rule("OneHot")
 def _one_hot(labels: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     high, low = cast(on, np.float32), cast(off, np.float32)
@@ -135,22 +119,6 @@ def _one_hot(labels: Value, depth: Value, on: Value, off: Value, *, axis: int) -
 def _select_rows(condition: Value, chosen: Value, otherwise: Value) -> Value:
     one_per_row = reshape(condition, condition.shape + (1,) * (chosen.rank - condition.rank))
     return where(one_per_row, chosen, otherwise)
-
-
-@rule("ResizeNearestNeighbor")
-def _resize_nearest(x: Value, size: Value, *, align_corners: bool) -> Value:
-    for axis, length in enumerate(size.ints(), start=1):
-        if align_corners or length % x.shape[axis]:
-            raise UnsupportedError("resizes by a fraction; use UpSampling2D, or resize the data beforehand")
-        x = gather(x, int32(np.arange(length) * x.shape[axis] // length), axis)
-    return x
-
-
-@rule("ResizeNearestNeighborGrad")
-def _resize_nearest_grad(grad: Value, size: Value) -> Value:
-    for axis, length in enumerate(size.ints(), start=1):
-        grad = reduce_sum(reshape(grad, replace_axis(grad.shape, axis, length, -1)), [axis + 1])
-    return grad
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ import numpy as np
 
 from pocketfed.models.compiler.ir import arithmetic
 from pocketfed.models.compiler.ir.arithmetic import binary, cast, is_positive, matmul, reduce_sum, relu, unary
-from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit, int32
-from pocketfed.models.compiler.ir.shaping import flatten_around, replace_axis, reshape, transpose
+from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit
+from pocketfed.models.compiler.ir.shaping import flatten_around, reshape, transpose
 from pocketfed.models.compiler.rules import RULES, rule
 
-_INT32 = 2  # In the schema's TensorType.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 # Abramowitz and Stegun's formula 7.1.26, highest power first. Its error is at most 1.5e-7.
 _ERF_P, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -35,14 +34,6 @@ def _reduction(op: Op, x: Value, axes: Value, *, keep_dims: bool) -> Value:
 
 def _logical_reduction(op: Op, x: Value, axes: Value, *, keep_dims: bool) -> Value:
     return cast(_reduction(op, cast(x, np.float32), axes, keep_dims=keep_dims), bool)
-
-
-@rule("ArgMax")
-def _arg_max(x: Value, axis: Value) -> Value:
-    position = axis.ints()[0] % x.rank
-    rows = reshape(transpose(flatten_around(x, position), (0, 2, 1)), (-1, x.shape[position]))
-    best = emit(Op.ARG_MAX, [rows, int32([1])], rows.shape[:1], np.int32, outputType=_INT32)
-    return reshape(best, replace_axis(x.shape, position))
 
 
 @rule("Cumsum")
@@ -154,7 +145,7 @@ RULES |= {
     "All": functools.partial(_logical_reduction, Op.REDUCE_MIN),
     "Any": functools.partial(_logical_reduction, Op.REDUCE_MAX),
     "BatchMatMulV2": lambda a, b, *, adj_x, adj_y: matmul(a, b, transpose_a=adj_x, transpose_b=adj_y),
-    "Cast": lambda x, *, DstT: cast(x, DstT.as_numpy_dtype),
+    "ClipByValue": lambda x, low, high: binary(Op.MAXIMUM, binary(Op.MINIMUM, x, high), low),
     "DivNoNan": lambda a, b: arithmetic.where(binary(Op.EQUAL, b, 0), 0, a / b),
     "Elu": functools.partial(_elu, 1, 1),
     "EluGrad": functools.partial(_elu_grad, 1, 1),
@@ -190,5 +181,6 @@ RULES |= {
     "SoftsignGrad": lambda grad, x: grad / _square(_abs(x) + 1),
     "SqrtGrad": lambda y, grad: grad * 0.5 / y,
     "Sum": functools.partial(_reduction, Op.SUM),
+    "Tan": lambda x: unary(Op.SIN, x) / unary(Op.COS, x),
     "TanhGrad": lambda y, grad: grad * (1 - y * y),
 }

@@ -22,7 +22,7 @@ def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, A
     if attributes["data_format"] != "NHWC":
         raise UnsupportedError('puts channels first; use data_format="channels_last"')
     if len(kernel) == 4 and kernel[2] != image[3]:
-        raise UnsupportedError("convolves in groups; use groups=1, or a depthwise or separable convolution")
+        raise UnsupportedError("convolves in groups; use keras.layers.Conv2D or keras.ops.conv for that")
     names = ("strides", "padding", "dilations", "explicit_paddings")
     return Window.of(image, kernel, **{name: attributes[name] for name in names if name in attributes})
 
@@ -32,9 +32,18 @@ def _algorithm(window: Window, kernel: Sequence[int], attributes: dict[str, Any]
     return winograd if not attributes["exact"] and winograd.is_faster(window, *kernel[2:]) else convolution
 
 
+def _copies_patches(kernel: Value) -> bool:
+    """Whether a kernel is the identity matrix, with which Keras extracts patches."""
+    filters = kernel.shape[3]
+    is_square = kernel.is_constant and kernel.size == filters**2
+    return is_square and np.array_equal(kernel.data.reshape(filters, filters), np.eye(filters))
+
+
 @rule("Conv2D")
 def _convolve(x: Value, kernel: Value, **attributes: Any) -> Any:
     window = _window(x.shape, kernel.shape, attributes)
+    if _copies_patches(kernel):
+        return reshape(gather_pixels(x, window.table), (x.shape[0], *window.output_shape, -1))
     algorithm = convolution if kernel.is_constant else _algorithm(window, kernel.shape, attributes)
     return algorithm.convolve(x, kernel, window)
 
