@@ -17,6 +17,7 @@ from pocketfed.models.training.stateless import (
     refusal,
     trainable_batch_norms,
 )
+from pocketfed.models.training.substitutes import substituting
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
 from pocketfed.runtime.model_spec import ModelSpec, Role, TensorSpec
 
@@ -41,7 +42,8 @@ def inspect_model(
     x = sample.x[:_PROBE_ROWS].reshape(-1, *input_shape)
     for layer in all_layers(model):
         _check_settings(layer)
-    outputs = _first_call(model, x)
+    with substituting():
+        outputs = _first_call(model, x)
     for layer in reversed(all_layers(model)):  # Innermost first, since a layer lists its sublayers' weights.
         _check_weights(layer)
     ends = _trace_ends(model, input_shape)

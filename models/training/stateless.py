@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from pocketfed.core.errors import PocketfedError
+from pocketfed.models.training.substitutes import substituting
 
 # Keras's own name scopes cannot tell layers apart: the ops of "dense" may well lie in "dense_1".
 _LAYER_SCOPE = "layer.number."
@@ -48,7 +49,7 @@ def trainable_batch_norms(model: keras.Model) -> list[keras.layers.BatchNormaliz
 
 def call_model(model: keras.Model, x: tf.Tensor, *, training: bool) -> tf.Tensor:
     """Call a model inside a trace. One that declares no input gets floats."""
-    with _inlining_functions(), _traceable_layers(model):
+    with _inlining_functions(), substituting(), _traceable_layers(model):
         return model(x if declared_inputs(model) else tf.cast(x, tf.float32), training=training)
 
 

@@ -142,9 +142,6 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
     ("shape", "layer", "message"),
     [
         ((4, 4, 4, 2), lambda: L.Conv3D(2, 2, name="odd"), r"\(Conv3D\) uses the op Conv3D.*use Conv2D"),
-        ((4, 4, 2), lambda: L.UpSampling2D(interpolation="bilinear", name="odd"), 'interpolation="nearest"'),
-        ((4, 4, 2), lambda: L.Conv2D(2, 2, groups=2, name="odd"), "groups=1"),
-        ((4, 4, 2), lambda: L.RandomRotation(0.1, name="odd"), "uses the op ImageProjectiveTransform"),
         ((4,), lambda: Noisy(keras.random.truncated_normal, name="odd"), "uses the op Stateless"),
         ((4,), lambda: L.Lambda(tf.math.lgamma, name="odd"), "uses the op Lgamma"),
         (
