@@ -27,7 +27,7 @@ _Sampler = Callable[..., tf.Tensor]
 
 @contextlib.contextmanager
 def seeded_noise(seed: tf.Tensor, rows: tf.Tensor) -> Iterator[None]:
-    """Replace the uniform and normal numbers of Keras and TensorFlow while a model runs on `rows` examples.
+    """Replace the uniform, normal and whole numbers of Keras and TensorFlow while a model runs on `rows` rows.
 
     `seed` holds the epoch's seed, the batch's number, and the position in the batch of the first row.
     """
@@ -35,12 +35,18 @@ def seeded_noise(seed: tf.Tensor, rows: tf.Tensor) -> Iterator[None]:
     with (
         mock.patch.object(keras.random.SeedGenerator, "next", noise.next_seed),
         mock.patch.multiple(
-            gen_random_ops, random_uniform=noise.uniform, random_standard_normal=noise.normal
+            gen_random_ops,
+            random_uniform=noise.uniform,
+            random_standard_normal=noise.normal,
+            random_uniform_int=noise.integers,
         ),
         mock.patch.multiple(
             stateless,
             stateless_random_uniform_v2=noise.replacing(stateless.stateless_random_uniform_v2, noise.uniform),
             stateless_random_normal_v2=noise.replacing(stateless.stateless_random_normal_v2, noise.normal),
+            stateless_random_uniform_int_v2=noise.replacing(
+                stateless.stateless_random_uniform_int_v2, noise.integers
+            ),
         ),
     ):
         yield
@@ -66,6 +72,10 @@ class _Noise:
     def normal(self, shape: tf.Tensor, dtype: tf.DType, **_: Any) -> tf.Tensor:
         radius = tf.sqrt(-2 * tf.math.log(1 - self.uniform(shape, dtype)))
         return radius * tf.cos(2 * math.pi * self.uniform(shape, dtype))
+
+    def integers(self, shape: tf.Tensor, minval: tf.Tensor, maxval: tf.Tensor, **_: Any) -> tf.Tensor:
+        offsets = self.uniform(shape, tf.float32) * tf.cast(maxval - minval, tf.float32)
+        return minval + tf.cast(offsets, minval.dtype)
 
     def next_seed(self, ordered: bool = True) -> tf.Tensor:
         """Stands in for a SeedGenerator. A constant would let the compiler freeze any other distribution."""

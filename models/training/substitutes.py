@@ -11,9 +11,24 @@ from unittest import mock
 
 import keras
 import tensorflow as tf
+from keras.src.backend.tensorflow import numpy as keras_numpy
 from tensorflow.python.ops import gen_nn_ops
 
 _Function = Callable[..., tf.Tensor]
+
+_MIXES = "mixes the examples of a batch, and needs their labels; use RandomErasing or Dropout"
+_CHOOSES = "picks among transformations that devices cannot run; list RandomRotation, RandomContrast and such"
+_DISTORTS = "distorts images in a way that devices cannot run; use RandomShear, RandomZoom or RandomRotation"
+# The augmentation layers that have no substitute, each with the reason and what to use in its place.
+REFUSED_LAYERS = {
+    keras.layers.AugMix: _CHOOSES,
+    keras.layers.CutMix: _MIXES,
+    keras.layers.MixUp: _MIXES,
+    keras.layers.RandAugment: _CHOOSES,
+    keras.layers.RandomElasticTransform: _DISTORTS,
+    keras.layers.RandomPerspective: _DISTORTS,
+    keras.layers.RandomPosterization: "shifts the bits of bytes, which devices cannot do; use RandomContrast",
+}
 
 
 @contextlib.contextmanager
@@ -21,6 +36,7 @@ def substituting() -> Iterator[None]:
     """Put every substitute in place. Each takes the original as its first argument."""
     with (
         _replacing(gen_nn_ops, "conv2d", _convolve_groups),
+        _replacing(keras_numpy, "signbit", _sign_bit),
         _replacing(keras.layers.MelSpectrogram, "_dbscale", _decibels),
         _replacing(keras.layers.RandomCrop, "transform_images", _crop),
     ):
@@ -54,6 +70,12 @@ def _convolve_groups(
     groups = channels // per_group
     pairs = zip(tf.split(input, groups, 3), tf.split(filter, groups, 3), strict=True)
     return tf.concat([conv2d(*pair, strides, padding, **options) for pair in pairs], 3)
+
+
+def _sign_bit(original: _Function, x: Any) -> tf.Tensor:
+    """Tells -0.0 from 0.0 by division, not by its bits. Keras's argmax and argmin ask for that."""
+    x = keras.ops.convert_to_tensor(x)
+    return (x < 0) | (1 / x < 0) if x.dtype.is_floating else original(x)
 
 
 def _decibels(original: _Function, layer: keras.layers.MelSpectrogram, power: tf.Tensor) -> tf.Tensor:

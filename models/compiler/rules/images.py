@@ -11,7 +11,7 @@ from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir.arithmetic import add_n, binary, cast, is_positive, reduce, unary
 from pocketfed.models.compiler.ir.convolution import Window, gather_pixels
 from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, int32
-from pocketfed.models.compiler.ir.linear import apply_matrix, apply_sparse
+from pocketfed.models.compiler.ir.linear import apply_matrix
 from pocketfed.models.compiler.ir.shaping import gather, pad, reshape, stack, transpose, unstack
 from pocketfed.models.compiler.rules import RULES, rule
 
@@ -68,16 +68,6 @@ for _op in ("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic", "ResizeA
 def _patches(x: Value, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str) -> Value:
     window = Window.of(x.shape, ksizes[1:3], strides, padding, rates)
     return reshape(gather_pixels(x, window.table), (x.shape[0], *window.output_shape, -1))
-
-
-@rule("SparseTensorDenseMatMul")
-def _sparse_product(
-    places: Value, entries: Value, shape: Value, x: Value, *, adjoint_a: bool, adjoint_b: bool
-) -> Value:
-    """Multiplies by a constant sparse matrix, as the gradient of ExtractImagePatches does."""
-    rows, columns = places.data.T[::-1] if adjoint_a else places.data.T
-    x = transpose(x) if adjoint_b else x
-    return apply_sparse(x, rows, columns, entries.data, shape.ints()[adjoint_a], 0)
 
 
 @rule("DepthToSpace")

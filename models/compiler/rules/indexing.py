@@ -13,6 +13,7 @@ from pocketfed.models.compiler.ir.shaping import (
     gather,
     replace_axis,
     reshape,
+    slice_axis,
     split,
     stack,
     transpose,
@@ -50,6 +51,10 @@ def _gather_nd(x: Value, indices: Value) -> Value:
 
 @rule("UnsortedSegmentSum")
 def _segment_sum(data: Value, segments: Value, count: Value) -> Value:
+    if segments.is_constant and (segments.data < 0).any():  # Those are dropped, by way of a spare row.
+        length = count.ints()[0]
+        kept = int32(np.where(segments.data < 0, length, segments.data))
+        return slice_axis(_segment_sum(data, kept, int32(length + 1)), 0, 0, length)
     row = data.shape[segments.rank :]
     flat = (count.ints()[0], math.prod(row))
     # UNSORTED_SEGMENT_SUM has a dynamic shape, which keeps older runtimes from using XNNPACK at all.
@@ -137,6 +142,10 @@ def _bucketize(x: Value, *, boundaries: list[float]) -> Value:
 
 @rule("DenseBincount")
 def _count(x: Value, size: Value, weights: Value, *, binary_output: bool) -> Value:
+    if size.op is Op.MINIMUM and size.inputs[1].op is Op.MAXIMUM:
+        # TensorFlow clamps the largest number in the data between two lengths, which Keras makes equal.
+        longest, shortest = size.inputs[0], size.inputs[1].inputs[0]
+        size = longest if longest is shortest else size
     hot = one_hot(x, size.ints()[0])
     counts = reduce_sum(
         hot * reshape(cast(weights, np.float32), (*x.shape, 1)) if weights.size else hot, [-2]
