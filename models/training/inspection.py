@@ -17,7 +17,7 @@ from pocketfed.models.training.stateless import (
     refusal,
     trainable_batch_norms,
 )
-from pocketfed.models.training.substitutes import substituting
+from pocketfed.models.training.substitutes import REFUSED_LAYERS, substituting
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
 from pocketfed.runtime.model_spec import ModelSpec, Role, TensorSpec
 
@@ -112,6 +112,8 @@ def _first_call(model: keras.Model, x: Array) -> Array:
 
 
 def _check_settings(layer: keras.Layer) -> None:
+    if reason := REFUSED_LAYERS.get(type(layer)):
+        raise refusal(layer, reason)
     if isinstance(layer, keras.layers.RNN) and layer.stateful:
         raise refusal(layer, "carries state from batch to batch; use stateful=False")
     if layer.activity_regularizer is not None:

@@ -14,6 +14,7 @@ from pocketfed.core.settings import ModelSettings
 from pocketfed.models.training.architectures import NAMED_MODELS
 from pocketfed.models.training.keras_file import is_saved_model, load_saved_model
 from pocketfed.models.training.project import Project
+from pocketfed.models.training.tf_calls import tf_calls_as_layers
 
 
 def build_model(settings: ModelSettings, project: Project | None) -> keras.Model:
@@ -28,7 +29,8 @@ def build_model(settings: ModelSettings, project: Project | None) -> keras.Model
     build = getattr(module, function, None)
     if not callable(build):
         raise PocketfedError(f"{path} has no function {function!r}{suggestion(function, vars(module))}")
-    model = build()
+    with tf_calls_as_layers():
+        model = build()
     if not isinstance(model, keras.Model):
         is_keras_2 = hasattr(model, "get_weights")
         found = "one of Keras 2; write `import keras`" if is_keras_2 else type(model).__name__
