@@ -23,6 +23,8 @@ _ADVICE = {
     "Conv3D": "use Conv2D inside TimeDistributed",
     "MaxPool3D": "use MaxPooling2D inside TimeDistributed",
     "AvgPool3D": "use AveragePooling2D inside TimeDistributed",
+    "RandomUniform": "draw random numbers only when `training` is true",
+    "RandomStandardNormal": "draw random numbers only when `training` is true",
     "EagerPyFunc": "write it in TensorFlow ops",
     "PyFunc": "write it in TensorFlow ops",
 }

@@ -27,7 +27,7 @@ _Sampler = Callable[..., tf.Tensor]
 
 @contextlib.contextmanager
 def seeded_noise(seed: tf.Tensor, rows: tf.Tensor) -> Iterator[None]:
-    """Replace the uniform, normal and whole numbers of Keras and TensorFlow while a model runs on `rows` rows.
+    """Replace the random numbers of Keras and TensorFlow while a model runs on `rows` examples.
 
     `seed` holds the epoch's seed, the batch's number, and the position in the batch of the first row.
     """

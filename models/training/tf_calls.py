@@ -1,4 +1,4 @@
-"""Lets a Functional model call TensorFlow's functions between its layers, as Keras 2 did and Keras 3 does not.
+"""Lets a Functional model call TensorFlow's functions between its layers, which Keras 3 alone refuses.
 
 TensorFlow offers a call that failed on its arguments to its dispatchers. Ours makes the call a layer.
 """

@@ -57,6 +57,11 @@ def unary(op: Op, x: Value) -> Value:
     return emit(op, [x], x.shape)
 
 
+def atan2(y: Value, x: Value) -> Value:
+    shape = np.broadcast_shapes(y.shape, x.shape)
+    return emit(Op.ATAN2, [broadcast(y, shape), broadcast(x, shape)], shape)
+
+
 def cast(x: Value, dtype: DTypeLike) -> Value:
     """Converts `x` to whichever of float32, int32 and bool is of the same kind as `dtype`."""
     dtype = {"f": np.float32, "b": bool}.get(np.dtype(dtype).kind, np.int32)

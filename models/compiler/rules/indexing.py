@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir.arithmetic import binary, cast, one_hot, reduce_sum, where
 from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit, int32
 from pocketfed.models.compiler.ir.linear import apply_sparse
@@ -102,7 +103,7 @@ def _roll(x: Value, shifts: Value, axes: Value) -> Value:
     return x
 
 
-def _mirrored(length: int, margins: list[int], mode: str) -> np.ndarray:
+def _mirrored(length: int, margins: list[int], mode: str) -> Array:
     """The element that each position of a mirror-padded axis repeats."""
     return np.pad(np.arange(length), margins, "reflect" if mode == "REFLECT" else "symmetric")
 

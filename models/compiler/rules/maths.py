@@ -135,15 +135,24 @@ def _log_softmax(x: Value) -> Value:
 @rule("SparseSoftmaxCrossEntropyWithLogits")
 def _cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     """Returns each example's loss, and the gradient of that loss with respect to the logits."""
-    truth = arithmetic.one_hot(labels, logits.shape[-1])
+    return _soft_cross_entropy(logits, arithmetic.one_hot(labels, logits.shape[-1]))
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def _soft_cross_entropy(logits: Value, truth: Value) -> tuple[Value, Value]:
+    """The same, for labels that are probabilities."""
     return 0 - reduce_sum(truth * _log_softmax(logits), [-1]), _softmax(logits) - truth
 
 
 RULES |= {
+    "Acos": lambda x: arithmetic.atan2(unary(Op.SQRT, 1 - x * x), x),
     "AddN": lambda *terms: arithmetic.add_n(terms),
     "AddV2": lambda a, b: a + b,
     "All": functools.partial(_logical_reduction, Op.REDUCE_MIN),
     "Any": functools.partial(_logical_reduction, Op.REDUCE_MAX),
+    "Asin": lambda x: arithmetic.atan2(x, unary(Op.SQRT, 1 - x * x)),
+    "Atan": lambda x: arithmetic.atan2(x, constant(1, np.float32)),
+    "Atan2": arithmetic.atan2,
     "BatchMatMulV2": lambda a, b, *, adj_x, adj_y: matmul(a, b, transpose_a=adj_x, transpose_b=adj_y),
     "ClipByValue": lambda x, low, high: binary(Op.MAXIMUM, binary(Op.MINIMUM, x, high), low),
     "DivNoNan": lambda a, b: arithmetic.where(binary(Op.EQUAL, b, 0), 0, a / b),
@@ -152,6 +161,7 @@ RULES |= {
     "Erfc": lambda x: 1 - _erf(x),
     "Expm1": lambda x: _exp(x) - 1,
     "IsFinite": lambda x: binary(Op.LESS, _abs(x), math.inf),
+    "IsInf": lambda x: binary(Op.EQUAL, _abs(x), math.inf),
     "IsNan": lambda x: binary(Op.NOT_EQUAL, x, x),
     "L2Loss": lambda x: reduce_sum(_square(reshape(x, [-1])), [0]) * 0.5,
     "LeakyRelu": lambda x, *, alpha: _leaky_relu_grad(x, x, alpha=alpha),
@@ -183,4 +193,6 @@ RULES |= {
     "Sum": functools.partial(_reduction, Op.SUM),
     "Tan": lambda x: unary(Op.SIN, x) / unary(Op.COS, x),
     "TanhGrad": lambda y, grad: grad * (1 - y * y),
+    "Xdivy": lambda a, b: arithmetic.where(binary(Op.EQUAL, a, 0), 0, a / b),
+    "Xlogy": lambda a, b: arithmetic.where(binary(Op.EQUAL, a, 0), 0, a * _log(b)),
 }

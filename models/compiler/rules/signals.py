@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pocketfed.core.arrays import Array
-from pocketfed.models.compiler.ir.arithmetic import binary, cast, unary, where
+from pocketfed.models.compiler.ir.arithmetic import atan2, binary, cast, unary, where
 from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit, int32, zeros
 from pocketfed.models.compiler.ir.linear import apply_matrix
 from pocketfed.models.compiler.ir.shaping import broadcast, pad_axis, reshape
@@ -91,11 +91,6 @@ def _divide(a: Complex, b: Complex, *, zero_for_zero: bool = False) -> Complex:
     return Complex(product.real / power, product.imag / power)
 
 
-def _angle(imag: Value, real: Value) -> Value:
-    both = _complex(real, imag)
-    return emit(Op.ATAN2, [both.imag, both.real], both.shape)
-
-
 def _identity(length: int) -> Array:
     """The matrix whose Fourier transform is the matrix of that transform."""
     if length > _MAX_MATRIX_LENGTH:
@@ -142,9 +137,9 @@ def _fft(transform: Callable[..., Array], axes: int, x: Complex) -> Complex:
     return x
 
 
-RULES |= {"Atan2": _angle, "Cast": _cast, "Complex": _complex, "RFFT": _real_fft}
+RULES |= {"Cast": _cast, "Complex": _complex, "RFFT": _real_fft}
 _COMPLEX_RULES: dict[str, Callable[..., Any]] = {
-    "Angle": lambda x: _angle(x.imag, x.real),
+    "Angle": lambda x: atan2(x.imag, x.real),
     "ComplexAbs": lambda x: unary(Op.SQRT, x.power()),
     "Conj": Complex.conjugate,
     "DivNoNan": functools.partial(_divide, zero_for_zero=True),

@@ -9,6 +9,7 @@ from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir import arithmetic, shaping, winograd
 from pocketfed.models.compiler.ir.convolution import Window
 from pocketfed.models.compiler.ir.graph import Graph, placeholder
+from pocketfed.models.compiler.ir.linear import apply_matrix
 from pocketfed.models.compiler.ir.passes import optimise
 from pocketfed.runtime.litert import load_interpreter
 
@@ -91,3 +92,14 @@ def test_winograd_is_a_convolution(rows, columns, height, width, padding):
     for value, expected in zip(found, [y, *tape.gradient(y, tensors, tf.constant(slope))], strict=True):
         result = evaluated(value, {x: image, kernel: weights, grad: slope})
         np.testing.assert_allclose(result, expected, atol=3e-5 * np.abs(expected).max())
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(1, 7), min_size=1, max_size=5), st.integers(1, 7), st.floats(0, 1), st.data())
+def test_a_sparse_or_dense_matrix_along_any_axis(shape, length, density, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    (x, array), (_, matrix) = random_input(shape), random_input((length, shape[axis]), 1)
+    matrix *= np.random.default_rng(2).random(matrix.shape) < density
+    matrix[0, 0] = 1
+    expected = np.moveaxis(np.tensordot(matrix, array, (1, axis)), 0, axis)
+    np.testing.assert_allclose(evaluated(apply_matrix(x, matrix, axis), {x: array}), expected, atol=1e-5)

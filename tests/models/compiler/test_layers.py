@@ -11,7 +11,7 @@ from tests.models.compiler.harness import assert_trains_like_keras, classifier, 
 
 ACTIVATIONS = sorted(
     {name for name in dir(keras.activations) if name[0] != "_"}
-    - {"deserialize", "get", "serialize", "glu", "sparsemax", "threshold"}
+    - {"deserialize", "get", "serialize", "glu", "threshold"}
 )
 
 
@@ -308,6 +308,15 @@ MODELS = {
             L.Lambda(lambda x: tf.gather_nd(x, tf.argmax(x, 1)[..., None], batch_dims=1)),
         ),
         L.Rescaling(0.3),
+    ),
+    "angles and entropies": lambda: classifier(
+        (5,),
+        L.Dense(4, "tanh"),
+        side_by_side(
+            *(keras.ops.arcsin, keras.ops.arccos, keras.ops.arctan, keras.ops.tan, keras.ops.nan_to_num),
+            L.Lambda(lambda x: tf.math.xlogy(tf.nn.relu(x), x + 2)),
+            L.Lambda(lambda x: tf.nn.softmax_cross_entropy_with_logits(tf.nn.softmax(x * x), x)[:, None]),
+        ),
     ),
     "categories": lambda: classifier(
         (5,),
