@@ -13,13 +13,13 @@ import tensorflow as tf
 from tensorflow.python.util import dispatch, tf_export
 
 
-class TensorFlowCall(keras.Layer):  # type: ignore[misc]
+class TensorFlowCall(keras.Layer):
     """Calls `tf.FUNCTION`. Its inputs go to the `places` in the flattened `arguments`, which hold None."""
 
     def __init__(self, function: str, arguments: Any, places: Sequence[int], **options: Any) -> None:
         super().__init__(**options)
         # Set directly, because Keras would wrap the lists and dictionaries in types of its own.
-        vars(self)["_call"] = {"function": function, "arguments": arguments, "places": places}
+        object.__setattr__(self, "_call", {"function": function, "arguments": arguments, "places": places})
 
     def call(self, inputs: Sequence[tf.Tensor]) -> Any:
         function, arguments, places = self._call.values()

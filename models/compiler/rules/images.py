@@ -60,8 +60,9 @@ def _resize_grad(op: str, grad: Value, original: Value, *placement: Value, **att
     return _mix_pixels(grad, rows.T, columns.T)
 
 
-for _op in ("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic", "ResizeArea", "ScaleAndTranslate"):
+for _op in ("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic", "ScaleAndTranslate"):
     RULES |= {_op: functools.partial(_resize, _op), f"{_op}Grad": functools.partial(_resize_grad, _op)}
+RULES["ResizeArea"] = functools.partial(_resize, "ResizeArea")  # TensorFlow has no gradient for it.
 
 
 @rule("ExtractImagePatches")
