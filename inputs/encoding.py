@@ -15,9 +15,10 @@ from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
 from pocketfed.inputs.formats.images import uncropped_images
 from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.named import OutputDescription, describe_outputs, for_predicting
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
-from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Markers, Scaling, Schema
+from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Markers, Part, Scaling, Schema
 from pocketfed.runtime.window import Window
 
 
@@ -43,6 +44,8 @@ class Description:
     time: tuple[str, ...] = since(2, ())
     window: Window | None = since(2, None)
     threshold: float | None = since(2, None)
+    parts: tuple[Part, ...] = since(2, ())
+    extra_outputs: tuple[OutputDescription, ...] = since(2, ())
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -83,6 +86,8 @@ def features(x: Array, schema: Schema) -> Array:
 
 def write_description(schema: Schema, spec: ModelSpec, folder: Path, threshold: float | None = None) -> None:
     """Writes a packaged model's schema.json, and its labels.txt if there are classes."""
+    extra_outputs = describe_outputs(schema, spec)
+    schema, spec = for_predicting(schema, spec)
     has_classes = spec.task != "regression" and not FORMATS[schema.kind].predicts_tokens
     names = class_labels(schema, spec) if has_classes else ()
     description = Description(
@@ -103,6 +108,8 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path, threshold: 
         time=schema.time if schema.window else (),
         window=schema.window,
         threshold=threshold,
+        parts=schema.parts,
+        extra_outputs=extra_outputs,
     )
     write_atomically(folder / "schema.json", to_json(description))
     if names:

@@ -26,19 +26,19 @@ def row_keys(x: Array, schema: Schema) -> Array:
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
 
 
-def row_roles(keys: Array, schema: Schema) -> Array:
-    """Returns the `Role` of each row of one file, given their `row_keys`."""
+def row_roles(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
+    """Returns the `Role` of each row of one file, given their `row_keys` and how often each came `earlier`."""
     if schema.has_validation and schema.block is not None:
         return block_roles(keys, schema.block, schema.holdout)
-    return validation_mask(keys, schema).astype(np.uint8)
+    return validation_mask(keys, schema, earlier).astype(np.uint8)
 
 
-def validation_mask(keys: Array, schema: Schema) -> Array:
+def validation_mask(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
     """Marks the validation rows of one file that is split row by row, given their hashes."""
     if schema.has_validation and not FORMATS[schema.kind].keeps_copies_together:
         # Where inputs take few values, equal rows are separate observations, and each side needs its share
         # of them. Equal images are copies, and stay together.
-        keys = keys + _earlier_copies(keys) * _GOLDEN_STEP
+        keys = keys + (_earlier_copies(keys) + earlier) * _GOLDEN_STEP
     return keys < np.uint64(int(schema.holdout * 2**64))
 
 

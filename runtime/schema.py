@@ -1,5 +1,6 @@
 """How raw data becomes a model's input. It is fixed in the plan, so that every device encodes alike."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -9,13 +10,15 @@ from pocketfed.core.data_settings import (
     DateOrder,
     DecimalMark,
     Holdout,
+    SampleRate,
     SequenceLength,
     Side,
 )
-from pocketfed.core.records import Count, Positive, RecordError, at_most, since
+from pocketfed.core.file_options import FileOptions, LabelSource
+from pocketfed.core.records import Count, Positive, RecordError, at_most, between, since
 from pocketfed.runtime.window import Window
 
-Kind = Literal["arrays", "images", "signal", "table", "text"]
+Kind = Literal["arrays", "audio", "images", "signal", "table", "text"]
 Cycle = Literal["day", "week", "year"]
 
 HARMONICS: dict[Cycle, int] = {"day": 4, "week": 3, "year": 1}  # Each is a sine and a cosine.
@@ -72,6 +75,16 @@ class Markers:
     values: Annotated[tuple[str, ...], at_most(100)]
 
 
+@dataclass(frozen=True)
+class Part:
+    """One of several named arrays, which are flattened and joined in this order."""
+
+    name: str
+    shape: tuple[Count, ...]
+    is_pixels: bool = False
+    is_label: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     kind: Kind = "arrays"
@@ -84,6 +97,7 @@ class Schema:
     holdout: Holdout = 0.0
     # Arrays: one scaling for each position along the last axis, or none.
     channels: Annotated[tuple[Scaling, ...], at_most(MAX_COLUMNS)] = ()
+    parts: Annotated[tuple[Part, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # Images: height, width and colours as stored. With `crop`, the model sees a whitened square of that.
     image_shape: tuple[Side, ...] = ()
     crop: Count | None = None
@@ -102,8 +116,19 @@ class Schema:
     is_anomaly: bool = since(2, False)  # There is no label: the model's target is its own input.
     # Text.
     sequence_length: SequenceLength = 80
+    # Sound: every recording is brought to this rate, and to so many samples.
+    sample_rate: SampleRate | None = since(2, None)
+    samples: Annotated[int, between(1, 60 * 96_000)] | None = since(2, None)
+    # How files are opened; see `FileOptions`.
+    encoding: str | None = since(2, None)
+    header: Annotated[tuple[str, ...], at_most(MAX_COLUMNS)] = since(2, ())
+    label_from: LabelSource | None = since(2, None)
+    name_pattern: str | None = since(2, None)
 
     def __post_init__(self) -> None:
+        self.file_options.check()
+        if self.kind == "audio" and None in (self.sample_rate, self.samples):
+            raise RecordError("a schema for sound needs sample_rate and samples")
         if self.image_shape and self.image_shape[2:] not in ((1,), (3,)):
             raise RecordError("schema.image_shape must be a height, a width and 1 or 3 colours")
         if self.crop is not None and self.crop > min(self.image_shape[:2], default=0):
@@ -126,6 +151,19 @@ class Schema:
     def numbers(self) -> tuple[Column, ...]:
         """The columns of numbers, which are a signal's channels."""
         return tuple(column for column in self.columns if column.scaling is not None)
+
+    @property
+    def file_options(self) -> FileOptions:
+        return FileOptions(self.encoding, self.header, self.label, self.label_from, self.name_pattern)
+
+    def opened_with(self, options: FileOptions) -> "Schema":
+        return dataclasses.replace(
+            self,
+            encoding=options.encoding,
+            header=options.header,
+            label_from=options.label_from,
+            name_pattern=options.name_pattern,
+        )
 
     @property
     def label_scalings(self) -> tuple[Scaling, ...]:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from pocketfed.inputs.formats.base import UnlabelledBlock
 from pocketfed.inputs.formats.labels import in_label_units
 from pocketfed.inputs.formats.signal import WindowBlock, cut_records, to_predict
 from pocketfed.inputs.formats.text import token_text
+from pocketfed.inputs.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.inputs.reading import RawInputs, read_inputs
 from pocketfed.runtime.model_spec import PADDING_TOKEN
@@ -51,7 +52,8 @@ class Prediction:
 
     `label` is a class's name, a quantity in the label's own units, or the character that follows a line of
     text; it is a list where each example has several labels. `confidence` is the probability of a single
-    class. `outputs` holds all the probabilities, or all the quantities. A window's `row` is its last.
+    class. `outputs` holds all the probabilities, or all the quantities. `others` holds the label that
+    each further output of the model gives, by that output's name. A window's `row` is its last.
 
     A forecast's `outputs` are the model's own. Its `label` lies between those and the last values, and
     `confidence` says how near the model. An anomaly detector gives a `score`, and as `label` "anomaly",
@@ -63,6 +65,7 @@ class Prediction:
     label: str | float | list[str] | list[float]
     confidence: float | None
     outputs: Array = field(repr=False)
+    others: Mapping[str, str | float | list[str] | list[float]] = field(default_factory=dict)
     score: float | None = None
 
 
@@ -82,6 +85,9 @@ class Predictor:
         log.log(logging.INFO if trained.is_finished else logging.WARNING, "using %s", trained.description)
         self._schema, self._spec = trained.manifest.schema, trained.manifest.model
         self._runtime, self._weights = Runtime(trained.graph, self._spec), trained.weights
+        self._others = describe_outputs(self._schema, self._spec)
+        self._positions = row_positions(self._schema, self._spec)
+        self._schema, self._spec = for_predicting(self._schema, self._spec)
         self._continues_text = self._schema.kind == "text" and self._spec.task == "tokens"
         self._names = class_labels(self._schema, self._spec)
         if self._continues_text:
@@ -125,14 +131,16 @@ class Predictor:
             for start in range(0, len(x), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
                 inputs, rows = np.asarray(x[part]), block.rows[part]
-                outputs = self._outputs(inputs)
+                outputs, others = self._outputs(inputs)
                 if self._schema.is_anomaly:
                     yield from self._verdicts(block.file, rows, inputs, outputs)
                 elif self._schema.is_forecast and isinstance(block, WindowBlock):
                     yield from self._forecasts(block, start, outputs, records)
                 else:
-                    for row, answer, scores in zip(rows, self._answers(outputs), outputs, strict=True):
-                        yield Prediction(block.file, row, *answer, scores)
+                    for row, answer, scores, extra in zip(
+                        rows, self._answers(outputs), outputs, others, strict=True
+                    ):
+                        yield Prediction(block.file, row, *answer, scores, extra)
 
     def _verdicts(
         self, file: Path | None, rows: Sequence[int], x: Array, outputs: Array
@@ -142,7 +150,7 @@ class Predictor:
             verdict = (
                 "unknown" if self.threshold is None else "normal" if score <= self.threshold else "anomaly"
             )
-            yield Prediction(file, row, verdict, None, expected, score)
+            yield Prediction(file, row, verdict, None, expected, score=score)
 
     def _forecasts(
         self, block: WindowBlock, start: int, changes: Array, records: _Records
@@ -157,11 +165,14 @@ class Predictor:
             label = values[0] if len(values) == 1 else values
             yield Prediction(block.file, block.rows[at], label, float(weights.mean()), last + change)
 
-    def _outputs(self, x: Array) -> Array:
-        outputs = self._runtime.infer(self._weights, x)
+    def _outputs(self, x: Array) -> tuple[Array, list[dict[str, Any]]]:
+        whole = x if self._positions is None else x[:, self._positions]
+        outputs, *rest = self._runtime.infer_all(self._weights, whole)
+        answers = {each.name: each.answers(values) for each, values in zip(self._others, rest, strict=True)}
+        others = [{name: column[row] for name, column in answers.items()} for row in range(len(x))]
         if self._continues_text:
             outputs = outputs[np.arange(len(x)), np.count_nonzero(x != PADDING_TOKEN, axis=1) - 1]
-        return in_label_units(outputs, self._schema)
+        return in_label_units(outputs, self._schema), others
 
     def _answers(
         self, outputs: Array
@@ -225,16 +236,21 @@ def main(
         predictor = Predictor(model, fleet=fleet, threshold=threshold)
         predictions = predictor.follow(data) if is_live else predictor.stream(data)
         first = list(itertools.islice(predictions, 1))  # So that a file that does not fit prints no header.
-        writer.writerow(["file", "row", "prediction", "confidence", *["score"] * predictor.is_detector])
+        others = [as_cell(name) for each in first for name in each.others] + ["score"] * predictor.is_detector
+        writer.writerow(["file", "row", "prediction", "confidence", *others])
         for prediction in itertools.chain(first, predictions):
             writer.writerow(_cells(prediction))
             if is_live:
                 sys.stdout.flush()
 
 
-def _cells(prediction: Prediction) -> tuple[object, ...]:
-    labels = prediction.label if isinstance(prediction.label, list) else [prediction.label]
-    answer = " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)
+def _cells(prediction: Prediction) -> list[str | int]:
     confidence = "" if prediction.confidence is None else f"{prediction.confidence:.4f}"
-    score = [] if prediction.score is None else [f"{prediction.score:.6g}"]
-    return as_cell(str(prediction.file)), prediction.row, answer, confidence, *score
+    answer, *others = map(_answer_cell, (prediction.label, *prediction.others.values()))
+    others += [] if prediction.score is None else [f"{prediction.score:.6g}"]
+    return [as_cell(str(prediction.file)), prediction.row, answer, confidence, *others]
+
+
+def _answer_cell(answer: str | float | list[str] | list[float]) -> str:
+    labels = answer if isinstance(answer, list) else [answer]
+    return " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)

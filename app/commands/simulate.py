@@ -51,7 +51,7 @@ def simulate(
         clients = None if clients is None else _pooled(clients)
     if (Path(out) / CHECKPOINT).is_file():
         experiment = _split_as_before(experiment, Run(out))
-    setup = prepare(experiment, observer, clients=clients, test=test)
+    setup = prepare(experiment, observer, clients=clients, test=test, out=Path(out))
     settings, data = setup.settings, setup.federation
     is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
     if settings.training.targets and not is_scored:

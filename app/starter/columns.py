@@ -112,7 +112,7 @@ def examine_table(
 ) -> tuple[DataSettings, ColumnChoices, list[str]]:
     """Returns `data` with columns to drop or read as categories, the reasons, and hints for the user."""
     roles = [name for name in (data.label, data.client) if name is not None]
-    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop)
+    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop, data.file_options)
     header = [profile.name for profile in profiles]
     profiles = without_markers(profiles, markers_for(data, header))
     if data.label is None and needs_label:

@@ -38,10 +38,13 @@ def build() -> keras.Model:
     return keras.Model(window, layers.Dense({outputs}, kernel_initializer="zeros")(hidden))
 '''
 _UNUSUAL_ROWS = '''
+NUMBERS = {numbers}  # Which inputs are numbers. The others are categories, one-hot.
+
+
 class Autoregressive(layers.Layer):
     """Predicts each input from those before it (Germain et al., 2015), so it cannot simply copy its input.
 
-    Each error is weighed by how predictable that input is. The weights multiply to 1, so their squared error
+    Each number's error is weighed by how predictable it is. The weights multiply to 1, so their squared error
     is lowest where the data is likeliest (Dinh et al., 2015).
     """
 
@@ -62,8 +65,10 @@ class Autoregressive(layers.Layer):
         hidden = ops.tanh(x @ (self.hidden * np.float32(inputs[:, None] <= sees)) + self.offsets)
         earlier = np.float32(np.concatenate([sees, inputs])[:, None] < inputs)
         expected = ops.concatenate([hidden, x], axis=1) @ (self.output_kernel * earlier) + self.bias
-        logs = ops.tanh(self.sharpness)  # Bounded, or an input that the others determine would take over.
-        return x - (x - expected) * ops.exp(logs - ops.mean(logs))
+        logs = ops.tanh(self.sharpness)  # Bounded, or a number that the others determine would take over.
+        is_number = np.float32(np.isin(inputs, NUMBERS))
+        logs = (logs - ops.sum(logs * is_number) / max(len(NUMBERS), 1)) * is_number
+        return x - (x - expected) * ops.exp(logs)
 
 
 def build() -> keras.Model:
@@ -94,7 +99,10 @@ def signal_model(schema: Schema, shape: tuple[int, ...]) -> str:
     imports, length, window = "from keras import layers", shape[0], schema.window
     if window is None:
         summary, imports = "it learns what usual rows are like", f"import numpy as np\n{imports}, ops"
-        body = "\n" + _UNUSUAL_ROWS.format(shape=shape)[1:]
+        is_number = [column.scaling is not None for column in schema.columns for _ in range(column.width)]
+        body = _UNUSUAL_ROWS.format(shape=shape, numbers=[at for at, each in enumerate(is_number) if each])[
+            1:
+        ]
     elif schema.is_anomaly:
         summary, body = (
             "it learns how readings usually go on",

@@ -17,7 +17,7 @@ from pocketfed.inputs.cutting import Cut, Cutter, Readings
 from pocketfed.inputs.formats.base import Source, UnlabelledBlock, fit_scaling
 from pocketfed.inputs.formats.table import TableFormat, read_records, read_table, row_times
 from pocketfed.inputs.parsing.categories import folded_name, listed
-from pocketfed.inputs.parsing.csv_layout import find_columns
+from pocketfed.inputs.parsing.csv_layout import Cursor, find_columns
 from pocketfed.inputs.parsing.files import Omissions
 from pocketfed.inputs.parsing.times import DAY, are_unix_times
 from pocketfed.inputs.resampling import usual_period
@@ -69,6 +69,10 @@ class SignalFormat(TableFormat):
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
         return (cut.examples for cut in cut_file(file, Cutter(schema), omissions))
+
+    def resume(self, file: Path, root: Path, schema: Schema, cursor: Cursor) -> Iterator[Examples]:
+        """Reads the whole file. To read on, keep a `Cutter` beside the cursor and call `cut_file`."""
+        return self.read(file, root, schema, cursor.omissions)
 
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
         return (to_predict(file, cut) for cut in cut_file(file, Cutter(schema, labelled=False)))
@@ -165,10 +169,12 @@ def as_readings(stored: Examples, schema: Schema, rows: Array | None = None) -> 
     return readings if is_timed.all() else readings.take(is_timed)
 
 
-def cut_file(file: Path, cutter: Cutter, omissions: Omissions | None = None) -> Iterator[Cut]:
+def cut_file(
+    file: Path, cutter: Cutter, omissions: Omissions | None = None, cursor: Cursor | None = None
+) -> Iterator[Cut]:
     """Cuts the rows of a file, or those that follow a `cursor`."""
     schema = cutter.schema
-    for stored in read_table(file, schema, omissions, labelled=cutter.labelled):
+    for stored in read_table(file, schema, omissions, labelled=cutter.labelled, cursor=cursor):
         if cut := cutter.feed(as_readings(stored, schema, None if cutter.labelled else stored.y)):
             yield cut
 

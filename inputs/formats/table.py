@@ -29,9 +29,10 @@ from pocketfed.inputs.parsing.categories import (
     tidy,
 )
 from pocketfed.inputs.parsing.column_profile import ColumnProfile, profile_columns
-from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns, open_csv
+from pocketfed.inputs.parsing.csv_layout import CsvLayout, Cursor, find_columns, open_csv
 from pocketfed.inputs.parsing.csv_values import TableReader, ValueBlock
-from pocketfed.inputs.parsing.files import Omissions
+from pocketfed.inputs.parsing.file_names import TABLE_SUFFIXES
+from pocketfed.inputs.parsing.files import Omissions, OnFault, table_files
 from pocketfed.inputs.parsing.markers import blank_markers, markers_for, without_markers
 from pocketfed.inputs.parsing.times import written
 from pocketfed.runtime.schema import Column, Scaling, Schema
@@ -40,7 +41,7 @@ ROW_NUMBER = "pocketfed_row"
 
 
 class TableFormat(Format):
-    suffixes = (".csv", ".tsv")
+    suffixes = TABLE_SUFFIXES
     expected = "a CSV or TSV file"
     settings = (
         "label",
@@ -56,6 +57,7 @@ class TableFormat(Format):
         "pool_below",
         "block",
     )
+    file_settings = ("encoding", "columns", "label_from", "name_pattern")
     split_suffix = ".csv"
     is_text = True
 
@@ -74,6 +76,12 @@ class TableFormat(Format):
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
         return read_table(file, schema, omissions)
+
+    def resume(self, file: Path, root: Path, schema: Schema, cursor: Cursor) -> Iterator[Examples]:
+        return read_table(file, schema, cursor=cursor)
+
+    def find(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
+        return table_files(path, on_fault)
 
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
         for block in read_table(file, schema, labelled=False):
@@ -139,7 +147,12 @@ def _by_name(x: Array, schema: Schema) -> Array:
 
 
 def read_table(
-    path: Path, schema: Schema, omissions: Omissions | None = None, *, labelled: bool = True
+    path: Path,
+    schema: Schema,
+    omissions: Omissions | None = None,
+    *,
+    labelled: bool = True,
+    cursor: Cursor | None = None,
 ) -> Iterator[Examples]:
     """Reads stored examples, a block at a time. Without labels, `y` holds each example's row number.
 
@@ -148,26 +161,21 @@ def read_table(
     """
     label = [Column(schema.label, schema.target, schema.label_names)] if labelled and schema.label else []
     needed = [column.name for column in (*schema.columns, *label) if labelled or column.cycles != ()]
-    is_numbered, number = labelled and schema.block is not None and not (schema.time or schema.window), None
-    with open_csv(path, needed, omissions) as layout:
+    is_numbered = labelled and schema.block is not None and not (schema.time or schema.window)
+    with open_csv(path, needed, omissions, schema.file_options, cursor) as layout:
         # A file from `pocketfed split` may hold a share of a log, so it says which rows those were.
         numbers = [Column(ROW_NUMBER, Scaling())] if is_numbered and ROW_NUMBER in layout.header else []
         numbers += _client_column(layout.header, schema)
         for block in _blocks(layout, schema, [*numbers, *label], labelled=labelled):
-            y = (
-                block.values[:, -1]
-                if label
-                else np.zeros(len(block.rows))
-                if labelled
-                else np.array(block.rows)
-            )
+            y = np.zeros(len(block.rows)) if labelled else np.array(block.rows)
+            y = block.values[:, -1] if label else y
             is_class = label and schema.target is None
             x = block.values[:, : len(schema.columns) + len(numbers)]
             if is_numbered and not numbers:
-                number = first_row_number(x[0], schema) if number is None else number
-                x, number = np.column_stack([x, number + np.arange(len(x))]), number + len(x)
+                number = first_row_number(x[0], schema) if layout.log_row is None else layout.log_row
+                x, layout.log_row = np.column_stack([x, number + np.arange(len(x))]), number + len(x)
             yield Examples(x, positions(y, schema.label_names) if is_class else y)
-    if omissions is None:
+    if omissions is None and cursor is None:
         layout.omissions.warn(path)
 
 
@@ -242,7 +250,7 @@ def to_csv(stored: Examples, schema: Schema, spellings: Mapping[float, str]) -> 
     for values, label in zip(stored.x, stored.y.tolist(), strict=True):
         name = as_cell(schema.label_names[label]) if schema.label_names else repr(label)
         writer.writerow([*map(cell, values.tolist(), columns), *[name] * bool(schema.label)])
-    return text.getvalue().encode()
+    return text.getvalue().encode(schema.encoding or "utf-8")
 
 
 def _choose_columns(
@@ -260,7 +268,7 @@ def _choose_columns(
         raise PocketfedError("the time must be another column than the label and the client")
     if not data.time:
         data.refuse(("date_order",), "has no use without data.time")
-    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop)
+    profiles = profile_columns(files, [*roles, *data.time_columns], data.drop, data.file_options)
     header = [profile.name for profile in profiles]
     with explained(files[0]):
         special, categorical = find_columns(header, roles), find_columns(header, data.categories)
@@ -294,7 +302,7 @@ def _choose_columns(
         missing=missing,
         is_anomaly=task == "anomaly",
     )
-    return schema, [Column(header[at]) for at in owner]
+    return schema.opened_with(data.file_options), [Column(header[at]) for at in owner]
 
 
 def _read_sample(
@@ -306,7 +314,7 @@ def _read_sample(
     categorical = [at for at, column in enumerate(columns) if column.is_category]
     for path in files:
         counts.append(0)
-        with open_csv(path, [column.name for column in columns]) as layout:
+        with open_csv(path, [column.name for column in columns], None, schema.file_options) as layout:
             for block in _blocks(layout, schema, others, labelled=True):
                 if client and (unowned := np.isnan(block.values[:, len(schema.columns)])).any():
                     raise PocketfedError(

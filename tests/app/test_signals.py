@@ -31,7 +31,9 @@ def write(path, **columns):
 
 
 def wave(count, length, seed=0):
-    return (np.sin(np.arange(count) * 2 * np.pi / length) + np.random.default_rng(seed).normal(0, 0.05, count)).round(3)
+    return (
+        np.sin(np.arange(count) * 2 * np.pi / length) + np.random.default_rng(seed).normal(0, 0.05, count)
+    ).round(3)
 
 
 def motion(path, period=0.02):
@@ -51,7 +53,9 @@ def spec_for(federation):
     sample = federation.sample()
     classes = len(federation.schema.label_names) or None
     task = "classification" if classes else "regression"
-    return ModelSpec(tensors=(), task=task, input_shape=sample.x.shape[1:], label_shape=sample.y.shape[1:], classes=classes)
+    return ModelSpec(
+        tensors=(), task=task, input_shape=sample.x.shape[1:], label_shape=sample.y.shape[1:], classes=classes
+    )
 
 
 def same(ours, theirs):
@@ -73,7 +77,8 @@ def example(name, run, log, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("period", "window", "length"), [(0.02, None, 128), (0.1, None, 32), (60, None, None), (60, 10, 10), (0.02, 1, None)]
+    ("period", "window", "length"),
+    [(0.02, None, 128), (0.1, None, 32), (60, None, None), (60, 10, 10), (0.02, 1, None)],
 )
 def test_init_proposes_windows_for_a_fast_log(tmp_path, period, window, length):
     log = motion(tmp_path / "log.csv", period)
@@ -85,7 +90,10 @@ def test_without_times_a_wave_is_a_signal_and_a_drift_is_not(tmp_path):
     label, drift = np.repeat(["p", "q"] * 2, 1000), np.random.default_rng(0).normal(size=4000).cumsum()
     for name, values in ("wave", wave(4000, 20)), ("drift", drift):
         log = write(tmp_path / f"{name}.csv", x=values, kind=label)
-        assert started(tmp_path / name, data=log, label="kind").schema.kind == ("table", "signal")[name == "wave"]
+        assert (
+            started(tmp_path / name, data=log, label="kind").schema.kind
+            == ("table", "signal")[name == "wave"]
+        )
 
 
 @pytest.mark.parametrize("case", ["clients", "forecast", "anomaly", "file", "folder"])
@@ -157,7 +165,9 @@ def test_a_forecast_beats_the_last_value_in_each_column(forecaster, tmp_path, mo
     values, answers = np.loadtxt(log, delimiter=",", skiprows=1)[:, [1, 3]], Predictor(forecaster.path)(log)
     now, forecasts = np.array([each.row - 2 for each in answers[:-6]]), [each.label for each in answers]
     assert ((forecasts[:-6] - values[now + 6]).std(0) < 0.3 * (values[now] - values[now + 6]).std(0)).all()
-    assert np.allclose(np.float64(example("forecast.py", forecaster, log, monkeypatch, capsys)), forecasts, atol=0.01)
+    assert np.allclose(
+        np.float64(example("forecast.py", forecaster, log, monkeypatch, capsys)), forecasts, atol=0.01
+    )
     summary = forecaster.checkpoint().progress.best.summary
     assert summary.baseline_name == "the last value"
     assert summary.baselines["rmse"] == pytest.approx((values[6:] - values[:-6]).std(0).mean(), rel=0.05)
@@ -226,7 +236,9 @@ def test_a_fleet_delivers_the_threshold_for_windows(tmp_path, monkeypatch, capsy
     experiment = read_experiment(tmp_path, {"training.rounds": 6, "data.clients": 2})
     pocketfed.export(experiment, tmp_path / "plan")
     run, state = run_fleet(tmp_path, pocketfed.split(experiment, tmp_path / "split").clients)
-    log = write(tmp_path / "later.csv", at=times[:1200], x=np.concatenate([wave(600, 12, 1), wave(600, 4, 2)]))
+    log = write(
+        tmp_path / "later.csv", at=times[:1200], x=np.concatenate([wave(600, 12, 1), wave(600, 4, 2)])
+    )
     predictor = Predictor(state)
     assert predictor.threshold == run.metrics()[run.best_round() - 1].scores["threshold"]
     answers = predictor(log)

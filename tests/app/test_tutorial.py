@@ -67,7 +67,10 @@ def test_a_sensor_log(follow, needs_mosquitto, capsys):
     exec(re.search(r"(?s)```python\n(.*?)```", SIGNALS)[1], {})
     assert capsys.readouterr().out.split()[::2] == [row["prediction"] for row in answers]
     # The example does not resample, so on this uneven log its windows are not quite the same.
-    ours, theirs = Counter(row["prediction"] for row in answers), Counter(Path("app-answers.txt").read_text().split())
+    ours, theirs = (
+        Counter(row["prediction"] for row in answers),
+        Counter(Path("app-answers.txt").read_text().split()),
+    )
     assert theirs == pytest.approx(ours, abs=10)
 
 

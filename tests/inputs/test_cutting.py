@@ -34,7 +34,9 @@ def logs(draw, steps=(0.5,)):
     random, rows, number = np.random.default_rng(draw(st.integers(0, 999))), [], itertools.count()
     for client in 0, 1:
         time, label, order = draw(st.sampled_from([0.0, START])), 0, 0.0
-        for size, cause in draw(st.lists(st.tuples(st.integers(1, 90), st.integers(0, 2)), min_size=1, max_size=4)):
+        for size, cause in draw(
+            st.lists(st.tuples(st.integers(1, 90), st.integers(0, 2)), min_size=1, max_size=4)
+        ):
             time, label, recording = time + (0, 3, -8)[cause], label ^ (cause == 0), next(number)
             for _ in range(size):
                 time, order = time + random.choice(steps), order + random.random()
@@ -62,7 +64,9 @@ def test_windows_are_those_of_each_recording_alone(log, length, stride):
     for recording in np.unique(log.values[:, 1]):
         own = log.take(log.values[:, 1] == recording)
         for end in range(length, len(own) + 1, stride):
-            expected.append((own.values[end - length : end].tolist(), own.labels[0], False, own.rows[end - 1]))
+            expected.append(
+                (own.values[end - length : end].tolist(), own.labels[0], False, own.rows[end - 1])
+            )
     assert cut(schema_for(length, stride), log) == sorted(expected)
 
 
