@@ -9,9 +9,6 @@ from pathlib import Path
 from pocketfed.starter.findings import Findings
 from pocketfed.starter.recipes import Recipe
 
-_COHORT = 20
-# Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
-_STEPS = 16
 _MOST_EPOCHS = 5
 _COMMENT_COLUMN = 28
 
@@ -36,8 +33,10 @@ _DATA_COMMENTS = {
 
 def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
     sizes = findings.federation.sizes.values()
-    epochs = min(max(round(_STEPS * recipe.batch_size / statistics.median(sizes)), 1), _MOST_EPOCHS)
-    rate = recipe.learning_rate / 5 if findings.task == "regression" else recipe.learning_rate
+    epochs = min(max(round(recipe.steps * recipe.batch_size / statistics.median(sizes)), 1), _MOST_EPOCHS)
+    is_touchy = findings.task == "regression" and recipe.server_rate is None
+    rate = recipe.learning_rate / 5 if is_touchy else recipe.learning_rate
+    weights = findings.class_weights
     lines = [
         "# Paths are relative to this file.",
         "\n[model]",
@@ -48,15 +47,27 @@ def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
         "\n[training]",
         _line("rounds", recipe.rounds),
         _line(
-            "fraction", min(float(f"{_COHORT / len(sizes):.1g}"), 1.0), "C: the share of clients in a round"
+            "fraction",
+            min(float(f"{recipe.cohort / len(sizes):.1g}"), 1.0),
+            "C: the share of clients in a round",
         ),
         _line("epochs", epochs, "E: passes over a client's data in a round"),
         _line("batch_size", recipe.batch_size, 'B, or "full"'),
         _line("learning_rate", round(rate, 6), "lower it if the loss jumps about or grows"),
         _line("learning_rate_decay", 0.99, "multiplies the rate after each round"),
+        *([_line("class_weight", weights, 'or "balanced", which is stronger')] if weights else []),
         _line("seed", 0),
         "\n[server]",
-        _line("optimizer", "momentum", "sgd (plain FedAvg), momentum, adam or yogi"),
+        _line(
+            "optimizer",
+            "adam" if recipe.server_rate else "momentum",
+            "sgd (plain FedAvg), momentum, adam or yogi",
+        ),
+        *(
+            [_line("learning_rate", recipe.server_rate, "for adam; remove it with sgd or momentum")]
+            if recipe.server_rate
+            else []
+        ),
         "\n[fleet]",
         "# " + _line("min_devices", len(sizes), "`serve` starts once so many have joined"),
         "\n[compression]",

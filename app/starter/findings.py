@@ -23,7 +23,7 @@ from pocketfed.starter.values import find_markers, useless_columns
 
 _MOST_DEALT_CLIENTS = 10
 _LEAST_DEALT_EXAMPLES = 20
-_BINS = 16
+_BINS = 24
 _MOST_BINNED_INPUTS = 2048  # A device keeps four bytes for each, in every row.
 _POOL_BELOW = 5
 _RARE = 0.1  # Of the commonest class's examples.
@@ -52,6 +52,20 @@ class Findings:
     def has_rare_class(self) -> bool:
         counts = self.class_counts[self.class_counts > 0]
         return len(counts) > 1 and bool(counts.min() < _RARE * counts.max())
+
+    @property
+    def class_weights(self) -> dict[str, float]:
+        """The square roots of balanced weights, with a mean of 1 over the examples, if a class is rare.
+
+        Fully balanced weights rank the examples no better, and raise so many false alarms that accuracy falls
+        below that of always answering the commonest class.
+        """
+        if not self.has_rare_class:
+            return {}
+        counts, names = self.class_counts, self.federation.schema.label_names
+        scale = counts.sum() / np.sqrt(counts).sum()
+        pairs = zip(names, counts, strict=True)
+        return {name: float(f"{scale / count**0.5:.3g}") for name, count in pairs if count}
 
     def sentences(self) -> Iterator[str]:
         schema, sizes = self.federation.schema, self.federation.sizes.values()

@@ -1,5 +1,6 @@
 """Chooses a first model for each form of data, with training settings that suit it."""
 
+import dataclasses
 import itertools
 import textwrap
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ class Recipe:
     learning_rate: float
     batch_size: int = 16
     rounds: int = 100
+    cohort: int = 20
+    # Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
+    steps: int = 16
+    server_rate: float | None = None  # Of Adam on the server. Without one, the server uses momentum.
 
 
 _MODEL = '''\
@@ -61,7 +66,10 @@ def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
         return _convolutional(min(shape[:2]))
     if len(shape) == 2 and shape[0] >= 16:
         return _SEQUENCE
-    return _dense(sum(findings.federation.sizes.values()), flatten=len(shape) > 1)
+    examples = sum(findings.federation.sizes.values())
+    if findings.federation.schema.kind == "table":
+        return _tabular(examples)
+    return _dense(examples, flatten=len(shape) > 1)
 
 
 def model_source(findings: Findings) -> tuple[str, Recipe]:
@@ -75,12 +83,23 @@ def model_source(findings: Findings) -> tuple[str, Recipe]:
     return _MODEL.format(summary=recipe.summary, layers=layers), recipe
 
 
-def _dense(examples: int, *, flatten: bool) -> Recipe:
+def _tabular(examples: int) -> Recipe:
+    """Takes few, large steps on clients, and leaves the rest to Adam on the server.
+
+    Where each client's labels have a level of their own, many local steps would learn that level alone.
+    """
+    dense = _dense(examples, flatten=False, dropout=0.1)
+    return dataclasses.replace(
+        dense, learning_rate=0.1, batch_size=128, rounds=200, cohort=50, steps=1, server_rate=0.02
+    )
+
+
+def _dense(examples: int, *, flatten: bool, dropout: float = 0.2) -> Recipe:
     # A larger network would learn a small sample by heart.
     widths = (32,) if examples < _FEW_EXAMPLES else (128, 128)
     layers = ["layers.Flatten()"] if flatten else []
     for width in widths:
-        layers += [f'layers.Dense({width}, "relu")', "layers.Dropout(0.2)"]
+        layers += [f'layers.Dense({width}, "relu")', f"layers.Dropout({dropout})"]
     return Recipe("a small dense network", tuple(layers), learning_rate=0.05)
 
 

@@ -120,3 +120,73 @@ def test_a_refusal_names_its_cause_and_writes_nothing(tmp_path):
     with pytest.raises(PocketfedError, match="already exists"):
         init(tmp_path, data=tmp_path / "a.csv", label="class")
     assert (tmp_path / "model.py").read_text() == "mine"
+
+
+def test_a_column_is_judged_by_what_it_holds_and_not_by_its_name(tmp_path):
+    rows, level = np.arange(2 * ROWS), RANDOM.uniform(0, 50, 2 * ROWS).round(2)
+    days = RANDOM.uniform(0.5, 2, (4, 100)).cumsum(axis=1).ravel().round(3)
+    columns = {"signal": RANDOM.normal(size=2 * ROWS), "index": level, "step": rows % 100, "time": days}
+    columns |= {"score": rows, "unit": rows // 100, "y": days + level + RANDOM.normal(size=2 * ROWS)}
+    assert start(tmp_path, columns, client="unit")[0].data.drop == ("score",)
+
+
+@pytest.mark.parametrize("marker", [-200, -999.9, 9999, -1])
+def test_a_marker_for_missing_is_found_in_inputs_and_in_the_label(tmp_path, marker):
+    def marked(values, every):
+        return np.where(np.arange(ROWS) % every == 3, marker, values.round(2))
+
+    honest = {"depth": marked(RANDOM.normal(marker, 30, ROWS), 9), "sign": RANDOM.integers(-1, 2, ROWS)}
+    columns = {"gas": marked(RANDOM.uniform(5, 40, ROWS), 11), "y": marked(RANDOM.uniform(2, 9, ROWS), 10)}
+    settings, said = start(tmp_path, honest | columns)
+    assert settings.data.missing == {"gas": (marker,), "y": (marker,)}
+    assert f"Read {marker} as missing in 'gas', 'y'" in said
+    examples = load_federation(read_experiment(tmp_path)).source.examples
+    assert (len(examples), examples.y.min() >= 2, examples.y.max() <= 9) == (180, True, True)
+
+
+def test_a_given_marker_may_be_a_word(tmp_path):
+    gas = np.where(np.arange(ROWS) % 3, RANDOM.normal(size=ROWS).round(3).astype(str), "Err")
+    _, said = start(tmp_path, {"gas": gas}, missing=["ERR"])
+    assert "2 of numbers" in said
+    assert "Rows with missing cells: 67" in said
+
+
+def test_a_rare_class_is_weighed_and_its_causes_are_noted(tmp_path):
+    hot, worn = np.arange(ROWS) % 33 == 1, np.arange(ROWS) % 33 == 9
+    columns = {
+        "hot": 1 * hot,
+        "worn": 1 * worn,
+        "night": RANDOM.integers(2, size=ROWS),
+        "y": 1 * (hot | worn),
+    }
+    settings, said = start(tmp_path, columns)
+    assert "Class shares: '0' 93.5%, '1' 6.5%." in said
+    assert "Note: 'hot', 'worn' together give the label away" in said
+    assert settings.training.class_weight is not None
+
+
+def test_a_copy_or_the_parts_of_the_label_are_noted_and_nothing_else(tmp_path):
+    parts = {name: RANDOM.integers(99, size=ROWS) for name in ("members", "guests")}
+    total = sum(parts.values())
+    for name, columns, note in (
+        ("sum", parts | {"y": total}, "'members', 'guests' together give"),
+        ("copy", {"other": np.sqrt(total), "y": total}, "'other' alone nearly gives"),
+        ("none", parts | {"y": total + RANDOM.normal(0, 9, ROWS)}, ""),
+    ):
+        (tmp_path / name).mkdir()
+        said = start(tmp_path / name, columns)[1]
+        assert (said.count("Note:"), note in said) == (bool(note), True)
+
+
+def test_separate_dates_and_clocks_become_one_time_after_a_question(tmp_path):
+    hours = np.arange(ROWS)
+    columns = {
+        "d": [f"{hour // 24 + 1:02}/03/2026" for hour in hours],
+        "t": [f"{at % 24}.00.00" for at in hours],
+    }
+    with pytest.raises(PocketfedError, match="day or the month come first in '01/03/2026'.*--date-order"):
+        start(tmp_path, columns)
+    settings, said = start(tmp_path, columns, date_order="day-first")
+    assert settings.data.time == ("d", "t")
+    assert "From the time in 't': hour." in said
+    assert "'d' only orders the rows" in said
