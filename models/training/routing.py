@@ -129,6 +129,8 @@ class Routing:
             task: Task | None = "regression" if field.scaling else None
             link = find_link(last_ops[name], outputs[name].numpy())
             with explained(f"the output {name!r}"):
+                if field.scaling and field.width > 1:
+                    raise PocketfedError("its column is a label, which cannot be binned; remove data.bins")
                 if field.scaling and link != "none":
                     raise PocketfedError("it gives probabilities, so list its column in data.categories")
                 if field.categories:  # All of them, which the sample may lack.
