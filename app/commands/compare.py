@@ -24,7 +24,7 @@ from pocketfed.inputs.federation import DEFAULT_HOLDOUT, load_federation
 
 @dataclass(frozen=True)
 class Alternatives:
-    """The `scores` of "federated", "each client alone", "personalised" and "central", and what was written."""
+    """The `scores` of "federated", "each client alone", "personalised" and "central", and the files."""
 
     scores: dict[str, Summary]
     run: Run

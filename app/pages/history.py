@@ -73,7 +73,7 @@ class History:
         return self.latest(f"baseline {figure}")
 
     def reached(self, targets: Figures) -> int | None:
-        """The first round that met `targets` while its baseline did not, as `RoundMetrics.is_on_target` has it."""
+        """The first round that met `targets` while its baseline did not."""
 
         def meets(column: Callable[[str], str]) -> NDArray[np.bool_]:
             leads = [metrics.merit(name, 1) * (self[column(name)] - value) for name, value in targets.items()]

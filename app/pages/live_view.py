@@ -77,7 +77,7 @@ class LiveView:
 def _quality(history: History, shown: dict[str, str]) -> dict[str, Any]:
     """The first tile: the figure that the model is judged by."""
     usual = next((name for name in ("accuracy", "test_loss", "training_loss") if name in shown), "accuracy")
-    title, value, notes = usual.replace("_", " ").capitalize(), shown.get(usual, "–"), []
+    title, value, notes = usual.replace("_", " ").capitalize(), shown.get(usual), []
     for name in history.headline[-1:]:
         if (latest := history.latest(column_of(name))) is not None:
             title, value = title_of(name), figure_text(name, latest)
