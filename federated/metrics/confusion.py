@@ -63,9 +63,12 @@ class Confusion(Metric):
         return _figures(support, is_commonest * support.sum(), is_commonest * support)
 
     def noise(self, sums: Sums, baselines: Figures) -> Figures:
-        support, _, hits = _margins(sums)
+        support, answered, hits = _margins(sums)
         errors = [share_noise(hit / count, count) for hit, count in zip(hits, support, strict=True) if count]
-        return {"balanced_accuracy": math.hypot(*errors) / len(errors)}
+        f1 = share_noise(
+            self.figures(sums)["f1"], (support + answered)[_counted(support, answered)].sum() / 2
+        )
+        return {"balanced_accuracy": math.hypot(*errors) / len(errors), "f1": f1}
 
     def headline(self, sums: Sums) -> tuple[str, ...]:
         return ("accuracy", "balanced_accuracy") if is_imbalanced(_margins(sums)[0]) else ()
@@ -110,8 +113,12 @@ def _per_class(support: Array, answered: Array, hits: Array) -> dict[str, Array]
     return {name: hits / np.where(total > 0, total, 1) for name, total in totals.items()}
 
 
+def _counted(support: Array, answered: Array) -> Array:
+    """The classes that precision, recall and F1 cover."""
+    return np.array([positive_class(support)]) if len(support) == 2 else np.flatnonzero(support + answered)
+
+
 def _figures(support: Array, answered: Array, hits: Array) -> Figures:
-    columns = _per_class(support, answered, hits)
-    counted = [positive_class(support)] if len(support) == 2 else np.flatnonzero(support + answered)
+    columns, counted = _per_class(support, answered, hits), _counted(support, answered)
     means = {name: values[counted].sum() / len(counted) for name, values in columns.items()}
     return {"balanced_accuracy": columns["recall"].sum() / np.count_nonzero(support), **means}

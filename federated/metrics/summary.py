@@ -13,8 +13,8 @@ from pocketfed.federated.metrics.confusion import matrix
 from pocketfed.federated.metrics.score import Score, added
 
 _STANDARD_ERRORS = 2
-# The most that a figure may deviate between periods. Twice accuracy's is ten points.
-_STEADY_ACCURACY, _STEADY_OTHERS = 0.05, 0.1
+# The most that a figure may deviate between periods: at twice this, later data may score ten points less.
+_STEADY, _STEADY_R2 = 0.05, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,7 @@ class Summary:
             )
             found.append(f"the model does not beat its baseline ({self.baseline_name}) {reason}")
         for name, deviation in self.variation.items():
-            if deviation > (_STEADY_ACCURACY if name == "accuracy" else _STEADY_OTHERS):
+            if deviation > (_STEADY_R2 if name == "r2" else _STEADY):
                 moves = f"{figure_of(name).title} moves by ±{figure_text(name, _STANDARD_ERRORS * deviation)}"
                 return [*found, f"the score varies too much over time to trust: {moves} between periods"]
         return found
@@ -118,7 +118,8 @@ def _over_time(score: Score) -> tuple[float, dict[str, float]]:
         return 0.0, {}
     rests = [Score(score.metrics, added(p for p in periods if p is not left)) for left in periods]
     judged, variation = score.headline[-1], {}
-    for name in dict.fromkeys(("accuracy", judged)):
+    # Long easy stretches of one class, such as a room's nights, steady an accuracy but not an F1.
+    for name in dict.fromkeys((*score.headline, *["f1"] * (score.metrics.spec.classes == 2))):
         if name in score.figures and not figure_of(name).is_error:
             error = _jackknife([rest.figures[name] for rest in rests if name in rest.figures])
             variation[name] = math.sqrt(len(periods) * max(0, error**2 - score.noise.get(name, 0) ** 2))
