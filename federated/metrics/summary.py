@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from pocketfed.core.arrays import Array
 from pocketfed.federated.metrics import figure_of, merit
 from pocketfed.federated.metrics.base import Figures, positive_class
 from pocketfed.federated.metrics.confusion import matrix
@@ -121,10 +122,22 @@ def _over_time(score: Score) -> tuple[float, dict[str, float]]:
     # Long easy stretches of one class, such as a room's nights, steady an accuracy but not an F1.
     for name in dict.fromkeys((*score.headline, *["f1"] * (score.metrics.spec.classes == 2))):
         if name in score.figures and not figure_of(name).is_error:
-            error = _jackknife([rest.figures[name] for rest in rests if name in rest.figures])
+            estimates = [rest.figures[name] for rest in rests if name in rest.figures]
+            if name == "accuracy" and (counts := matrix(score.sums)) is not None and len(counts) > 2:
+                estimates = [_accuracy_at_mix_of(counts, matrix(rest.sums)) for rest in rests]
+            error = _jackknife(estimates)
             variation[name] = math.sqrt(len(periods) * max(0, error**2 - score.noise.get(name, 0) ** 2))
     leads = [r.figures[judged] - r.baselines.get(judged, 0) for r in rests if judged in r.figures]
     return _jackknife(leads), variation
+
+
+def _accuracy_at_mix_of(whole: Array, part: Array | None) -> float:
+    """The accuracy of a `part` of a confusion matrix, if it had the classes in the shares of the `whole`.
+
+    A recording often goes through its classes in turn. That some are harder is no change over time.
+    """
+    rows = whole if part is None else np.where(part.sum(1, keepdims=True) > 0, part, whole)
+    return float(np.average(rows.diagonal() / np.maximum(rows.sum(1), 1e-9), weights=whole.sum(1)))
 
 
 def _jackknife(estimates: Sequence[float]) -> float:

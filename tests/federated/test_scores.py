@@ -208,3 +208,10 @@ def test_a_target_counts_only_if_the_baseline_misses_it():
 def test_a_target_that_cannot_be_met_is_refused(targets, advice):
     with pytest.raises(PocketfedError, match=advice):
         metrics_for("binary", 2, targets=targets).check_targets()
+
+
+def test_classes_that_come_in_turn_and_differ_in_difficulty_are_no_change_over_time(random):
+    labels = np.repeat([0, 1, 2], 1000)
+    answers = np.where(random.random(3000) < np.array([1, 0.6, 0.9])[labels], labels, 0)
+    metrics = metrics_for("classification", 3, time="when")
+    assert Summary.of(replayed(metrics, 0.1 + 0.7 * np.eye(3)[answers], labels)).warnings == []
