@@ -113,15 +113,17 @@ class BestRound:
     @property
     def summary(self) -> Summary | None:
         """What to report of the model: its figures as `measured`, less what they owe to its being chosen."""
-        if self.measured is None or not (self.halves and self.on_halves):
-            return self.measured
-        figures = dict(self.measured.figures)
-        pairs = list(zip(self.on_halves, (half.figures for half in self.halves), strict=True))
+        return self.measured and self.without_luck(self.measured)
+
+    def without_luck(self, summary: Summary) -> Summary:
+        """Corrects a score of this round's model, or of one adapted from it, on the rows that chose it."""
+        figures = dict(summary.figures)
+        pairs = list(zip(self.on_halves, (half.figures for half in self.halves), strict=False))
         for name, value in figures.items():
             gaps = [own[name] - fair[name] for own, fair in pairs if name in own and name in fair]
-            if merit(name, luck := sum(gaps) / len(pairs)) > 0:
+            if merit(name, luck := sum(gaps) / 2) > 0:
                 figures[name] = max(value - luck, 0.0) if name != "r2" else value - luck
-        return replace(self.measured, figures=figures)
+        return replace(summary, figures=figures)
 
     def is_matched_by(self, scores: Sequence[ClientScore], *, asked: int) -> bool:
         """Whether a model with these scores, from some of `asked` clients, is at least as good.

@@ -1,6 +1,5 @@
 """What a federated model is up against: each client alone, personalised models, and pooling all the data."""
 
-import dataclasses
 import math
 from collections.abc import Iterable
 
@@ -15,7 +14,7 @@ from pocketfed.inputs.federation import Federation
 from pocketfed.inputs.formats.base import joined
 from pocketfed.runtime.pool import RuntimePool
 from pocketfed.runtime.signatures import Runtime
-from pocketfed.tff_pipeline.follow_up import personalize_each
+from pocketfed.tff_pipeline.follow_up import fairly, personalize_each
 
 _LEAST_EPOCHS = 32
 
@@ -48,16 +47,13 @@ def alternatives(
         federated = _summary(
             pool.map(lambda on, rows: Score.of(on, shared, rows, metrics), validation.values())
         )
-        if (best := checkpoint.progress.best) is not None and federation.source.test is None:
-            federated = (
-                dataclasses.replace(best, measured=federated).summary or federated
-            )  # These rows chose it.
         observer.waiting("training each client alone")
         alone = _summary(pool.map(trained_on, [[name] for name in validation]))
         observer.waiting("personalising the model")
         own = _summary(each.score for each in personalize_each(pool, plan, federation, shared, [*validation]))
         observer.waiting("training on all the data in one place")
         central = _summary(pool.map(trained_on, [list(federation.sizes)]))
+    federated, own = (fairly(each, checkpoint, federation) for each in (federated, own))
     return {"federated": federated, "each client alone": alone, "personalised": own, "central": central}
 
 

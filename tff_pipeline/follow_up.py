@@ -14,6 +14,7 @@ from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import DivergedError
 from pocketfed.core.randomness import sample
 from pocketfed.core.records import with_values
+from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.metrics import MetricSet
 from pocketfed.federated.metrics.score import Score, total
 from pocketfed.federated.metrics.summary import Summary
@@ -55,6 +56,9 @@ def add_follow_up(setup: Setup, writer: RunWriter, observer: Observer, *, thread
     clients = sample(federation.sizes, settings.fleet.evaluators, "personalised", settings.training.seed)
     with RuntimePool(plan.model_graph, plan.manifest.model, threads=threads) as pool:
         own = _gain(personalize_each(pool, plan, federation, checkpoint.best_weights, clients))
+    if own is not None:
+        shared, adapted = (fairly(each, checkpoint, federation) for each in (own.shared, own.personalized))
+        own = dataclasses.replace(own, shared=shared, personalized=adapted)
     write_follow_up(run, FollowUp(rounds=checkpoint.rounds_done, unseen=unseen, personalization=own))
 
 
@@ -71,6 +75,12 @@ def personalize_each(
         return personalize(runtime, manifest, weights, train, validation, client=client, on_progress=stop)
 
     return filter(None, pool.map(work, clients))
+
+
+def fairly(summary: Summary, checkpoint: Checkpoint, federation: Federation) -> Summary:
+    """A score on the validation rows that builds on the best round, less its luck if those rows chose it."""
+    best = checkpoint.progress.best
+    return summary if best is None or federation.source.test is not None else best.without_luck(summary)
 
 
 def _gain(results: Iterator[Adapted]) -> Personalization | None:

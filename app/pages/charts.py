@@ -222,7 +222,8 @@ def charts(
     bands = [CLIENTS] if len(_measured(runs, CLIENTS)) <= _MOST_BANDS else []
     every = [*map(measure_of, scores), ACCURACY, TEST_LOSS, TRAIN_LOSS, DRIFT, SPREAD, *bands, EPSILON]
     measures = [each for each in dict.fromkeys(every) if _measured(runs, each)]
-    main = [each for each in measures[:1] if each.figure or each == TRAIN_LOSS]
+    usual = [each for each in (ACCURACY, TEST_LOSS, TRAIN_LOSS) if each in measures][:1]
+    main = measures[:1] + usual if usual else []  # These are also drawn against bytes and time.
     wanted = [
         (each, cost) for each in measures for cost in ((ROUNDS, TRAFFIC, TIME) if each in main else (ROUNDS,))
     ]
