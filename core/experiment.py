@@ -1,5 +1,6 @@
 """Reading an experiment file, and refusing keys that the other settings leave without effect."""
 
+import dataclasses
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.records import read_record, with_values
-from pocketfed.core.settings import Settings
+from pocketfed.core.settings import CLIPPING, OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
 
 MAX_FILE_BYTES = 2**20
 
@@ -66,7 +67,7 @@ def read_experiment(
 def _dotted(values: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     """The values of single keys, also where a whole table is given."""
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "." not in key:
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
         else:
             yield key, value
@@ -82,6 +83,20 @@ def refuse_unused(settings: Settings, given: Collection[str], varied: Collection
             raise PocketfedError(f"{key} has no effect {context}; remove it")
 
 
+def refuse_unused_options(training: TrainingSettings) -> None:
+    """Refuses another optimizer's keys, once the model has shown which optimizer it is."""
+    for key, context in _unused_options(training):
+        if getattr(training, key) is not None:
+            raise PocketfedError(f"training.{key} has no effect {context}; remove it")
+
+
+def _unused_options(training: TrainingSettings) -> Iterator[tuple[str, str]]:
+    name = training.optimizer or "sgd"
+    for key in OPTION_KEYS:
+        if key not in OPTIMIZER_OPTIONS[name]:
+            yield key, f'while training.optimizer is "{name}"'
+
+
 def unused_keys(settings: Settings) -> set[str]:
     return {key for key, _, _ in _unused(settings)}
 
@@ -91,8 +106,22 @@ def in_effect(settings: Settings) -> Settings:
     return with_values(settings, {key: default_of(settings, key) for key in unused_keys(settings)})
 
 
+def as_settled(wanted: Settings, stored: Settings) -> Settings:
+    """`wanted` as its plan would record it, if what it leaves to the model and the data is as in `stored`."""
+    ours, theirs = wanted.training, stored.training
+    left_open = []
+    if wanted.model.file and wanted.model.use_compile:
+        keys = ("optimizer", "learning_rate", *OPTION_KEYS, *CLIPPING)
+        clips = CLIPPING if any(getattr(ours, key) for key in CLIPPING) else ()
+        left_open = [key for key in keys if getattr(ours, key) is None and key not in clips]
+    if ours.class_weight == "balanced" and theirs.class_weight:
+        left_open.append("class_weight")
+    training = dataclasses.replace(ours, **{key: getattr(theirs, key) for key in left_open})
+    return dataclasses.replace(wanted, training=training.settled())
+
+
 def default_of(settings: Settings, key: str) -> object:
-    table, _, name = key.partition(".")
+    table, name, *_ = key.split(".")
     return getattr(type(getattr(settings, table)), name)
 
 
@@ -109,7 +138,13 @@ def _unused(settings: Settings) -> Iterator[tuple[str, str, str]]:
         yield "data.max_test_examples", "without data.test_path", "data.test_path"
     if training.epochs == 1 and training.batch_size == "full":
         yield "training.proximal", "when a round is one step", "training.epochs training.batch_size"
-    if settings.model.task == "regression":
+    if training.optimizer or settings.model.name or not settings.model.use_compile:
+        for key, context in _unused_options(training):
+            yield f"training.{key}", context, "training.optimizer"
+    if settings.model.name:
+        yield "model.use_compile", "with a named model", "model.name"
+    if settings.model.trained_task == "regression":
+        yield "training.class_weight", "in regression, which has no classes", "model.task"
         yield "training.target_accuracy", "in regression, which has no accuracy", "model.task"
     if settings.server.optimizer == "sgd":
         yield "server.momentum", 'while server.optimizer is "sgd"', "server.optimizer"

@@ -3,24 +3,16 @@
 A row's own inputs decide or, in a log, its time. So it stays on its side as files grow, move and are renamed.
 """
 
-import enum
 import hashlib
 
 import numpy as np
 
 from pocketfed.core.arrays import Array
 from pocketfed.inputs.reading import FORMATS
+from pocketfed.inputs.time_blocks import block_roles
 from pocketfed.runtime.schema import Schema
 
 _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-_GAP = 0.2  # Of a validation block.
-
-
-class Role(enum.IntEnum):
-    TRAINING = 0
-    VALIDATION = 1
-    GAP = 2  # Neither: too close to validation rows to train on.
 
 
 def row_keys(x: Array, schema: Schema) -> Array:
@@ -34,19 +26,19 @@ def row_keys(x: Array, schema: Schema) -> Array:
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows]), "<u8")
 
 
-def row_roles(keys: Array, schema: Schema) -> Array:
-    """Returns the `Role` of each row of one file, given their `row_keys`."""
+def row_roles(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
+    """Returns the `Role` of each row of one file, given their `row_keys` and how often each came `earlier`."""
     if schema.has_validation and schema.block is not None:
         return block_roles(keys, schema.block, schema.holdout)
-    return validation_mask(keys, schema).astype(np.uint8)
+    return validation_mask(keys, schema, earlier).astype(np.uint8)
 
 
-def validation_mask(keys: Array, schema: Schema) -> Array:
+def validation_mask(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
     """Marks the validation rows of one file that is split row by row, given their hashes."""
     if schema.has_validation and not FORMATS[schema.kind].keeps_copies_together:
         # Where inputs take few values, equal rows are separate observations, and each side needs its share
         # of them. Equal images are copies, and stay together.
-        keys = keys + _earlier_copies(keys) * _GOLDEN_STEP
+        keys = keys + (_earlier_copies(keys) + earlier) * _GOLDEN_STEP
     return keys < np.uint64(int(schema.holdout * 2**64))
 
 
@@ -56,18 +48,3 @@ def _earlier_copies(keys: Array) -> Array:
     copies = np.empty(len(keys), np.uint64)
     copies[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
     return copies
-
-
-def block_roles(times: Array, block: float, holdout: float) -> Array:
-    """Returns the `Role` of each time, which depends on nothing else. A missing time is for training.
-
-    Time is cut into periods of `block / holdout`. Each has one validation block, with a gap on both sides.
-    Its place moves from period to period, so that it does not always fall on the same hour or weekday.
-    """
-    period, phase = np.divmod(times * (holdout / block), 1)
-    gap = _GAP * min(holdout, 1 - holdout)
-    since_start = phase - gap - (period * _GOLDEN_RATIO % 1) * (1 - holdout - 2 * gap)
-    roles = np.full(len(times), Role.TRAINING, np.uint8)
-    roles[(since_start >= -gap) & (since_start < holdout + gap)] = Role.GAP
-    roles[(since_start >= 0) & (since_start < holdout)] = Role.VALIDATION
-    return roles

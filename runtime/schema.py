@@ -1,5 +1,6 @@
 """How raw data becomes a model's input. It is fixed in the plan, so that every device encodes alike."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -9,12 +10,15 @@ from pocketfed.core.data_settings import (
     DateOrder,
     DecimalMark,
     Holdout,
+    SampleRate,
     SequenceLength,
     Side,
 )
-from pocketfed.core.records import Count, Positive, RecordError, at_most, since
+from pocketfed.core.file_options import FileOptions, LabelSource
+from pocketfed.core.records import Count, Positive, RecordError, at_most, between, since
+from pocketfed.runtime.window import Window
 
-Kind = Literal["arrays", "images", "table", "text"]
+Kind = Literal["arrays", "audio", "images", "signal", "table", "text"]
 Cycle = Literal["day", "week", "year"]
 
 HARMONICS: dict[Cycle, int] = {"day": 4, "week": 3, "year": 1}  # Each is a sine and a cosine.
@@ -71,6 +75,16 @@ class Markers:
     values: Annotated[tuple[str, ...], at_most(100)]
 
 
+@dataclass(frozen=True)
+class Part:
+    """One of several named arrays, which are flattened and joined in this order."""
+
+    name: str
+    shape: tuple[Count, ...]
+    is_pixels: bool = False
+    is_label: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     kind: Kind = "arrays"
@@ -83,6 +97,7 @@ class Schema:
     holdout: Holdout = 0.0
     # Arrays: one scaling for each position along the last axis, or none.
     channels: Annotated[tuple[Scaling, ...], at_most(MAX_COLUMNS)] = ()
+    parts: Annotated[tuple[Part, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # Images: height, width and colours as stored. With `crop`, the model sees a whitened square of that.
     image_shape: tuple[Side, ...] = ()
     crop: Count | None = None
@@ -96,16 +111,59 @@ class Schema:
     missing: Annotated[tuple[Markers, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # The length of a validation block: in seconds or, without `time`, in rows. None splits row by row.
     block: Positive | None = since(2, None)
+    # Signals, which are tables too.
+    window: Window | None = since(2, None)
+    is_anomaly: bool = since(2, False)  # There is no label: the model's target is its own input.
     # Text.
     sequence_length: SequenceLength = 80
+    # Sound: every recording is brought to this rate, and to so many samples.
+    sample_rate: SampleRate | None = since(2, None)
+    samples: Annotated[int, between(1, 60 * 96_000)] | None = since(2, None)
+    # How files are opened; see `FileOptions`.
+    encoding: str | None = since(2, None)
+    header: Annotated[tuple[str, ...], at_most(MAX_COLUMNS)] = since(2, ())
+    label_from: LabelSource | None = since(2, None)
+    name_pattern: str | None = since(2, None)
 
     def __post_init__(self) -> None:
+        self.file_options.check()
+        if self.kind == "audio" and None in (self.sample_rate, self.samples):
+            raise RecordError("a schema for sound needs sample_rate and samples")
         if self.image_shape and self.image_shape[2:] not in ((1,), (3,)):
             raise RecordError("schema.image_shape must be a height, a width and 1 or 3 colours")
         if self.crop is not None and self.crop > min(self.image_shape[:2], default=0):
             raise RecordError("schema.crop must fit inside schema.image_shape")
         if self.augments and self.crop is None:
             raise RecordError("schema.augments needs schema.crop")
+        if (self.kind == "signal") != (self.window is not None):
+            raise RecordError('schema.window goes with the kind "signal", which needs it')
+
+    @property
+    def windowing(self) -> Window:
+        assert self.window is not None, "only a signal has windows"
+        return self.window
+
+    @property
+    def is_forecast(self) -> bool:
+        return self.window is not None and self.window.horizon > 0
+
+    @property
+    def numbers(self) -> tuple[Column, ...]:
+        """The columns of numbers, which are a signal's channels."""
+        return tuple(column for column in self.columns if column.scaling is not None)
+
+    @property
+    def file_options(self) -> FileOptions:
+        return FileOptions(self.encoding, self.header, self.label, self.label_from, self.name_pattern)
+
+    def opened_with(self, options: FileOptions) -> "Schema":
+        return dataclasses.replace(
+            self,
+            encoding=options.encoding,
+            header=options.header,
+            label_from=options.label_from,
+            name_pattern=options.name_pattern,
+        )
 
     @property
     def label_scalings(self) -> tuple[Scaling, ...]:
@@ -119,7 +177,7 @@ class Schema:
     @property
     def is_time_ordered(self) -> bool:
         """Whether rows follow one another in time. A client's validation rows then keep their order."""
-        return bool(self.time) or self.block is not None
+        return bool(self.time) or self.block is not None or self.window is not None
 
     def disclosures(self) -> list[str]:
         """Lists which facts about the sample this schema carries to every device."""
@@ -133,8 +191,10 @@ class Schema:
             )
             for pools in (False, True)
         )
+        label = f" and of {self.label!r}" if self.label else ""
         facts = (
-            (self.columns, f"The names of the input columns ({len(self.columns):,}) and of {self.label!r}."),
+            (self.columns, f"The names of the input columns ({len(self.columns):,}){label}."),
+            (self.window, "The length of a window, and the rate of the readings."),
             (numbers, f"The mean and standard deviation of each numeric input ({numbers:,})."),
             (
                 binned,

@@ -51,7 +51,7 @@ def test_keras_litert_and_tensorflow_agree_however_a_batch_is_split(settings):
     examples = examples_for(model, 610)
     learner, _, weights = assert_trains_like_keras(model, examples, **settings)
     start = learner.spec.flatten(learner.initial_weights)
-    traced, _ = tf.function(learner.train_epoch)(
+    traced, *_ = tf.function(learner.train_epoch)(
         start, start, examples.x, examples.y, 0.1, learner.training.proximal, SEED
     )
     assert_same_update(learner.spec, start, traced.numpy(), weights)
@@ -142,9 +142,6 @@ def test_a_head_on_a_frozen_mobilenet_is_all_that_travels():
     ("shape", "layer", "message"),
     [
         ((4, 4, 4, 2), lambda: L.Conv3D(2, 2, name="odd"), r"\(Conv3D\) uses the op Conv3D.*use Conv2D"),
-        ((4, 4, 2), lambda: L.UpSampling2D(interpolation="bilinear", name="odd"), 'interpolation="nearest"'),
-        ((4, 4, 2), lambda: L.Conv2D(2, 2, groups=2, name="odd"), "groups=1"),
-        ((4, 4, 2), lambda: L.RandomRotation(0.1, name="odd"), "uses the op ImageProjectiveTransform"),
         ((4,), lambda: Noisy(keras.random.truncated_normal, name="odd"), "uses the op Stateless"),
         ((4,), lambda: L.Lambda(tf.math.lgamma, name="odd"), "uses the op Lgamma"),
         (

@@ -11,7 +11,7 @@ from tests.models.compiler.harness import assert_trains_like_keras, classifier, 
 
 ACTIVATIONS = sorted(
     {name for name in dir(keras.activations) if name[0] != "_"}
-    - {"deserialize", "get", "serialize", "glu", "sparsemax", "threshold"}
+    - {"deserialize", "get", "serialize", "glu", "threshold"}
 )
 
 
@@ -229,6 +229,123 @@ MODELS = {
         L.Dense(2),
         L.CenterCrop(4, 5),
         L.Lambda(lambda x: tf.reduce_logsumexp(tf.cumsum(x, 1, exclusive=True), 2)),
+    ),
+    "grouped conv2d": lambda: classifier(
+        IMAGE,
+        L.Conv2D(4, 1),
+        side_by_side(
+            L.Conv2D(6, 3, groups=2, dilation_rate=(2, 1), padding="same"),
+            L.Conv2D(8, 3, strides=2, groups=4, padding="same"),
+            L.Conv2D(4, 2, strides=(1, 2), groups=4),
+            frozen(L.Conv2D(4, 3, groups=4, dilation_rate=2)),
+        ),
+    ),
+    "grouped conv1d": lambda: classifier(
+        SERIES,
+        L.Dense(4),
+        side_by_side(
+            L.Conv1D(6, 2, strides=2, groups=2),
+            L.Conv1D(8, 3, strides=2, groups=4, padding="same"),
+            L.Conv1D(4, 2, dilation_rate=2, groups=4, padding="causal"),
+        ),
+    ),
+    "spectrogram layers": lambda: classifier(
+        (60, 1),
+        L.Conv1D(1, 3),
+        side_by_side(
+            L.STFTSpectrogram("magnitude", 12, 8, 16),
+            frozen(L.STFTSpectrogram("log", 12, 8, 16, padding="same")),
+            lambda x: L.MelSpectrogram(32, 12, 20, num_mel_bins=4)(L.Flatten()(x)) / 10,
+        ),
+        L.Rescaling(0.1),
+    ),
+    "fourier transforms": lambda: classifier(
+        (30,),
+        L.Dense(30),
+        side_by_side(
+            L.Lambda(lambda x: tf.abs(tf.signal.stft(x, 12, 5, pad_end=True))),
+            L.Lambda(lambda x: tf.math.angle(tf.signal.rfft(x, [32])[:, 1:4])),
+            lambda x: keras.ops.stft(x, 7, 6, 9, "hamming")[1],
+            lambda x: keras.ops.irfft(keras.ops.rfft(x)[::-1]),
+            lambda x: keras.ops.fft2([L.Reshape((5, 6))(each) for each in (x, x * x)])[0],
+        ),
+        L.Rescaling(0.05),
+    ),
+    "resizing": lambda: classifier(
+        IMAGE,
+        L.Dense(2),
+        side_by_side(
+            *(L.Resizing(4, 11, method) for method in ("nearest", "bilinear", "bicubic", "lanczos3")),
+            L.Resizing(3, 5, antialias=True, crop_to_aspect_ratio=True),
+            L.Resizing(6, 3, pad_to_aspect_ratio=True),
+            L.UpSampling2D((2, 3), interpolation="bilinear"),
+            L.CenterCrop(10, 5),
+        ),
+        L.Rescaling(0.3),
+    ),
+    "patches": lambda: classifier(
+        IMAGE,
+        L.Dense(4),
+        side_by_side(
+            lambda x: keras.ops.image.extract_patches(x, (3, 2)),
+            L.Lambda(lambda x: tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 3, 1], [1, 1, 2, 1], "SAME")),
+            L.Lambda(lambda x: tf.nn.depth_to_space(x, 2)),
+            L.Lambda(lambda x: tf.nn.space_to_depth(x[:, 1:], 2)),
+            lambda x: keras.ops.pad(x, [(0, 0), (2, 1), (0, 3), (0, 0)], "symmetric"),
+        ),
+        L.Rescaling(0.3),
+    ),
+    "indexing": lambda: classifier(
+        SERIES,
+        L.Dense(5),
+        side_by_side(
+            lambda x: keras.ops.roll(x, (2, -1), (1, 2)),
+            lambda x: keras.ops.top_k(x, 2)[0],
+            lambda x: keras.ops.take_along_axis(x, keras.ops.argsort(x, 1), 1),
+            lambda x: keras.ops.one_hot(keras.ops.argmin(x, 2), 5),
+            lambda x: keras.ops.tril(x) + keras.ops.triu(x, 2) + keras.ops.cumsum(x, 1),
+            L.Lambda(lambda x: tf.linalg.band_part(x, 2, 1)),
+            L.Lambda(lambda x: tf.gather_nd(x, tf.argmax(x, 1)[..., None], batch_dims=1)),
+        ),
+        L.Rescaling(0.3),
+    ),
+    "angles and entropies": lambda: classifier(
+        (5,),
+        L.Dense(4, "tanh"),
+        side_by_side(
+            *(keras.ops.arcsin, keras.ops.arccos, keras.ops.arctan, keras.ops.tan, keras.ops.nan_to_num),
+            L.Lambda(lambda x: tf.math.xlogy(tf.nn.relu(x), x + 2)),
+            L.Lambda(lambda x: tf.nn.softmax_cross_entropy_with_logits(tf.nn.softmax(x * x), x)[:, None]),
+        ),
+    ),
+    "categories": lambda: classifier(
+        (5,),
+        L.Discretization([-1, 0, 0.5]),
+        side_by_side(*(L.CategoryEncoding(4, mode) for mode in ("one_hot", "multi_hot", "count"))),
+    ),
+    "warps": lambda: classifier(
+        IMAGE,
+        L.Dense(2),
+        side_by_side(
+            L.RandomRotation(0.4),
+            L.RandomRotation(0.1, "nearest", "nearest"),
+            L.RandomZoom(0.5, 0.3, "constant", fill_value=0.5),
+            L.RandomTranslation(0.9, 0, "wrap"),
+            L.RandomShear(0.2, 0.2),
+        ),
+        L.Rescaling(0.3),
+    ),
+    "colours": lambda: classifier(
+        IMAGE,
+        L.Activation("sigmoid"),
+        side_by_side(
+            L.RandomContrast(0.5, (0, 1)),
+            L.RandomBrightness(0.3, (0, 1)),
+            L.RandomHue(0.5, (0, 1)),
+            L.RandomSaturation(0.5, (0, 1)),
+            L.RandomGrayscale(),
+        ),
+        L.Rescaling(0.2),
     ),
     "custom loop": lambda: classifier(SERIES, L.Dense(3), Smoother()),
 }
