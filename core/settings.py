@@ -140,7 +140,9 @@ class TrainingSettings:
     def rate_in(self, round_number: int) -> float:
         """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (min(round_number, self.rounds) - 1)
+        return (self.learning_rate or usual) * self.learning_rate_decay ** (
+            min(round_number, self.rounds) - 1
+        )
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
