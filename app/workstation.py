@@ -2,19 +2,23 @@
 
 import contextlib
 import gc
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.arrays import Array
+from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.extras import require
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import CHECKPOINT, Run
-from pocketfed.inputs.federation import load_federation
+from pocketfed.inputs.federation import Federation, load_federation
 
 if TYPE_CHECKING:
     from pocketfed.tff_pipeline.setup import Setup
+
+log = logging.getLogger("pocketfed")
 
 
 def prepare(
@@ -39,7 +43,7 @@ def prepare(
         if test is not None:
             raise PocketfedError("`test` goes with `clients`; otherwise name the test data in the experiment")
         observer.activity("reading the data")
-        federation = load_federation(experiment)
+        federation = load_data(experiment)
     else:
         from pocketfed.tff_pipeline.client_data import federation_of
 
@@ -49,7 +53,27 @@ def prepare(
         from pocketfed.tff_pipeline.setup import set_up
 
     observer.activity("compiling the model")
-    return set_up(experiment, federation)
+    return set_up(experiment, federation, _earlier_weights(experiment))
+
+
+def load_data(experiment: Experiment) -> Federation:
+    with _earlier_run(experiment) as run:
+        earlier = run and run.manifest()
+    return load_federation(experiment, earlier)
+
+
+def _earlier_weights(experiment: Experiment) -> list[Array] | None:
+    with _earlier_run(experiment) as run:
+        if run and experiment.settings.privacy.epsilon is not None:
+            log.warning("epsilon covers this run alone, and not what its model has learnt in %s", run.path)
+        return run and run.best_weights()
+
+
+@contextlib.contextmanager
+def _earlier_run(experiment: Experiment) -> Iterator[Run | None]:
+    path = experiment.settings.model.start_from
+    with explained("model.start_from"):
+        yield None if path is None else Run(experiment.locate(path))
 
 
 def _ignored_compile(run: Run) -> bool:

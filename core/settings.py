@@ -44,6 +44,7 @@ class ModelSettings:
     name: Literal["2nn", "cnn", "cifar-cnn", "char-lstm"] | None = None
     file: str | None = None
     task: Task | None = None
+    start_from: str | None = since(2, None)  # A run, whose weights and input encoding are taken.
     use_compile: bool = since(2, True)
     inputs: dict[str, tuple[str, ...]] | None = since(2, None)  # The table's columns for some inputs.
 
@@ -95,6 +96,8 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         if len(clips := [f"training.{key}" for key in CLIPPING if getattr(self, key)]) > 1:
             raise RecordError(f"{' and '.join(clips)} cannot go together; keep one")
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
 
     @property
     def is_adam(self) -> bool:
@@ -127,10 +130,6 @@ class TrainingSettings:
         decay = self.option("weight_decay")
         return decay if decay or self.optimizer == "adamw" else None
 
-    def __post_init__(self) -> None:
-        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
-            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
-
     @property
     def targets(self) -> dict[str, float]:
         """The figures at which a run stops, by name."""
@@ -140,9 +139,8 @@ class TrainingSettings:
     def rate_in(self, round_number: int) -> float:
         """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (
-            min(round_number, self.rounds) - 1
-        )
+        decays = min(round_number, self.rounds) - 1
+        return (self.learning_rate or usual) * self.learning_rate_decay**decays
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
@@ -229,8 +227,8 @@ class Settings:
         )
         # The schema says how rows are split, and a plan that splits them as ever must suit older devices.
         data = dataclasses.replace(data, split=None)
-        # What `use_compile` decides is recorded in the other settings and the spec.
-        model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True)
+        # What `use_compile` and `start_from` decide is recorded in the rest of the plan.
+        model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True, start_from=None)
         return dataclasses.replace(self, model=model, data=data)
 
     @property

@@ -28,7 +28,9 @@ from pocketfed.inputs.signal_clients import cut_clients, deal_stretches
 from pocketfed.inputs.time_blocks import Role
 from pocketfed.inputs.time_order import with_blocks
 from pocketfed.inputs.validation import row_keys, row_roles
+from pocketfed.inputs.warm_start import with_encoding_of
 from pocketfed.inputs.windows import stored_arrays
+from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -124,8 +126,15 @@ class Split:
     test: Path | None
 
 
-def load_federation(experiment: Experiment) -> Federation:
-    source, settings = _load_source(experiment), experiment.settings
+def load_federation(experiment: Experiment, earlier: Manifest | None = None) -> Federation:
+    """With `earlier`, the plan of the run in `model.start_from`, the data is encoded as it was there."""
+    settings, data = experiment.settings, experiment.settings.data
+    if data.path is not None:
+        test_path = None if data.test_path is None else experiment.locate(data.test_path)
+        source = load_own_data(experiment.locate(data.path), test_path, data, settings.model.task, earlier)
+    else:
+        source = _load_dataset(experiment)
+        source = source if earlier is None else with_encoding_of(earlier, source)
     if source.schema.label_scalings and settings.training.target_accuracy is not None:
         raise PocketfedError("training.target_accuracy has no effect when the label is a quantity; remove it")
     return divide(source, settings.data, seed=settings.training.seed)
@@ -188,11 +197,8 @@ def write_split(federation: Federation, folder: Path) -> Split:
     return Split({name: folder / path for name, path in clients.items()}, test)
 
 
-def _load_source(experiment: Experiment) -> Source:
+def _load_dataset(experiment: Experiment) -> Source:
     data = experiment.settings.data
-    if data.path is not None:
-        test_path = None if data.test_path is None else experiment.locate(data.test_path)
-        return load_own_data(experiment.locate(data.path), test_path, data, experiment.settings.model.task)
     folder = None if data.dir is None else experiment.locate(data.dir)
     match data.name:
         case "mnist":
@@ -257,6 +263,8 @@ def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
         log.warning(
             "clients left out because all their few examples are held back: %d", len(rows) - len(able)
         )
+    if source.is_fitted:
+        return Federation(schema, source, able, roles)
     everyone = np.sort(np.concatenate(list(able.values())))
     training = everyone[roles[everyone] == Role.TRAINING]
     schema = FORMATS[schema.kind].fit(schema, source, training)

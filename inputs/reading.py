@@ -23,6 +23,8 @@ from pocketfed.inputs.formats.table import TableFormat
 from pocketfed.inputs.formats.text import TextFormat
 from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, data_files
+from pocketfed.inputs.warm_start import with_encoding_of
+from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.schema import Kind, Schema
 
 FORMATS: dict[Kind, Format] = {
@@ -49,7 +51,9 @@ def kind_of(path: Path, *, has_label: bool) -> Kind:
     return kind
 
 
-def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: Task | None) -> Source:
+def load_own_data(
+    path: Path, test_path: Path | None, data: DataSettings, task: Task | None, earlier: Manifest | None = None
+) -> Source:
     """Reads the sample at `path`, which decides the schema, and then the test set by that schema."""
     needs_table = task in ("forecast", "anomaly") or data.window is not None
     kind = kind_of(path, has_label=data.label is not None or needs_table)
@@ -74,6 +78,8 @@ def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: 
     if data.per_client:
         names = [file.stem if file.parent == path else file.relative_to(path).parts[0] for file in files]
         source = dataclasses.replace(source, owners=natural(np.repeat(names, source.file_sizes)))
+    if earlier is not None:
+        source = with_encoding_of(earlier, dataclasses.replace(source, settings=data))
     if test_path is not None:
         source = dataclasses.replace(source, test=_read_test(test_path, source.schema))
     return source

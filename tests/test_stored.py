@@ -1,5 +1,6 @@
 """What a release has stored must open in every later one. Never make tests/stored/ again: add to it."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import pocketfed
 from pocketfed.core.records import with_values
-from pocketfed.runtime.plan import read_manifest, rewrite_manifest
+from pocketfed.runtime.plan import read_manifest, read_plan, update_plan
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes
 
@@ -79,7 +80,8 @@ def test_its_simulation_resumes_with_a_model_whose_compile_it_ignored(stored):
     pocketfed.export(unchanged, stored / "again")
     manifest = pocketfed.Run(stored / "simulation").manifest()
     digest = read_manifest(stored / "again").origin.model_code
-    rewrite_manifest(with_values(manifest, {"origin.model_code": digest}), stored / "simulation" / "plan")
+    folder, manifest = stored / "simulation" / "plan", with_values(manifest, {"origin.model_code": digest})
+    update_plan(dataclasses.replace(read_plan(folder), manifest=manifest), folder)
     found, expected = (
         pocketfed.simulate(pocketfed.read_experiment(each, {"training.rounds": 4}), each / "simulation")
         for each in (stored, reference)

@@ -1,8 +1,10 @@
 """Traces an experiment's model on its data, and builds the TFF process."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment
 from pocketfed.core.settings import Settings
@@ -23,7 +25,8 @@ class Setup:
     fedavg: FedAvg
 
 
-def set_up(experiment: Experiment, federation: Federation) -> Setup:
+def set_up(experiment: Experiment, federation: Federation, weights: Sequence[Array] | None = None) -> Setup:
+    """`weights` take the place of the model's initial ones."""
     settings = experiment.settings
     if settings.fleet.min_devices is None:
         fleet = dataclasses.replace(settings.fleet, min_devices=len(federation.sizes))
@@ -33,7 +36,12 @@ def set_up(experiment: Experiment, federation: Federation) -> Setup:
         weights = balanced(federation.label_mix(), schema.label_names)
         training = dataclasses.replace(training, class_weight=weights)
     learner = build_learner(
-        settings.model, training, folder=experiment.folder, sample=federation.sample(), schema=schema
+        settings.model,
+        training,
+        folder=experiment.folder,
+        sample=federation.sample(),
+        schema=schema,
+        weights=weights,
     )
     settings = dataclasses.replace(settings, training=learner.training)
     if schema.label_scalings and learner.spec.loss in NEED_RAW_LABELS:

@@ -19,7 +19,8 @@ from pocketfed.core.files import write_atomically
 from pocketfed.federated.metrics.summary import Summary
 from pocketfed.federated.round_metrics import Observer
 from pocketfed.federated.runs.folder import Run
-from pocketfed.inputs.federation import DEFAULT_HOLDOUT, load_federation
+from pocketfed.inputs.federation import DEFAULT_HOLDOUT
+from pocketfed.workstation import load_data
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def compare(
     from pocketfed.pages.png import comparison_png
     from pocketfed.tff_pipeline.alternatives import alternatives
 
-    scores = alternatives(run, load_federation(experiment), observer, threads=threads)
+    scores = alternatives(run, load_data(experiment), observer, threads=threads)
     comparison, text = (
         Alternatives(scores, run, out / "comparison.csv", out / "comparison.png"),
         io.StringIO(),

@@ -6,7 +6,8 @@ from typing import Annotated
 from pocketfed.cli.options import Changes, ExperimentSource, Option, read_changed
 from pocketfed.core.experiment import as_experiment
 from pocketfed.core.files import require_vacant
-from pocketfed.inputs.federation import Split, load_federation, write_split
+from pocketfed.inputs.federation import Split, write_split
+from pocketfed.workstation import load_data
 
 
 def split(
@@ -15,7 +16,7 @@ def split(
 ) -> Split:
     """Write each client's share of an experiment's data as a file for its device, and the test set."""
     require_vacant(Path(out))
-    return write_split(load_federation(as_experiment(experiment)), Path(out))
+    return write_split(load_data(as_experiment(experiment)), Path(out))
 
 
 def main(experiment: Path, out: Path, changes: Changes = ()) -> None:

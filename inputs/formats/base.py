@@ -47,6 +47,7 @@ class Source:
     settings: DataSettings = field(default_factory=DataSettings)  # Those that it was read with, for `fit`.
     # Where the examples are windows: the readings that each client has in each file.
     logs: Mapping[str, Sequence[Examples]] = field(default_factory=dict)
+    is_fitted: bool = False  # Whether the schema has an earlier run's scalings and categories already.
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pocketfed.core.arrays import Array, Examples, Vector
+from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import refuse_unused_options
 from pocketfed.core.settings import ModelSettings, Task, TrainingSettings
 from pocketfed.models.training.archive import archive_model
@@ -46,6 +48,7 @@ class Learner:
         schema: Schema | None = None,
         routes: Routes | None = None,
         use_compile: bool = True,
+        weights: Sequence[Array] | None = None,
     ) -> None:
         """`training.class_weight` must be a table by now. `self.training` has all else filled in."""
         if use_compile:
@@ -58,6 +61,8 @@ class Learner:
         schema, self._own_model = schema or Schema(), keras_model
         routing = Routing(keras_model, schema, routes)
         self.keras_model = keras_model = routing.flat_model(losses, sample.x)
+        if weights is not None:
+            _set_weights(keras_model, weights)
         self.spec, self.objective = inspect_model(
             keras_model,
             sample,
@@ -67,8 +72,8 @@ class Learner:
         )
         self.spec = dataclasses.replace(self.spec, extra_outputs=routing.extra_outputs)
         if isinstance(training.class_weight, dict):
-            weights = by_class(training.class_weight, schema.label_names, self.spec)
-            self.objective = dataclasses.replace(self.objective, class_weights=weights)
+            class_weights = by_class(training.class_weight, schema.label_names, self.spec)
+            self.objective = dataclasses.replace(self.objective, class_weights=class_weights)
         self.optimizer = None
         if self.spec.has_constraints or not self.training.is_plain_sgd:
             self.optimizer = trace_optimizer(self.spec, self.training, constraints_of(keras_model))
@@ -192,6 +197,7 @@ def build_learner(
     folder: Path,
     sample: Examples,
     schema: Schema | None = None,
+    weights: Sequence[Array] | None = None,
 ) -> Learner:
     """Build and trace an experiment's model. `sample` is training data that shows the labels' range."""
     project = None if model.file is None else Project(folder / model.source[0])
@@ -205,9 +211,21 @@ def build_learner(
             schema=schema,
             routes=model.inputs,
             use_compile=model.use_compile,
+            weights=weights,
         )
     learner.project = project
     return learner
+
+
+def _set_weights(model: keras.Model, weights: Sequence[Array]) -> None:
+    own, given = ([tuple(each.shape) for each in tensors] for tensors in (model.weights, weights))
+    if own != given:
+        found, wanted = next(pair for pair in itertools.zip_longest(own, given) if pair[0] != pair[1])
+        raise PocketfedError(
+            f"the model has other layers than the one in model.start_from: it has {len(own)} weight tensors "
+            f"and that has {len(given)}, and the first shapes that differ are {found} and {wanted}"
+        )
+    model.set_weights(weights)
 
 
 def _add(left: Sequence[tf.Tensor], right: Sequence[tf.Tensor]) -> list[tf.Tensor]:
