@@ -15,7 +15,7 @@ from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
 from pocketfed.inputs.formats.images import uncropped_images
 from pocketfed.inputs.formats.labels import targets
-from pocketfed.inputs.named import OutputDescription, describe_outputs, for_predicting
+from pocketfed.inputs.formats.named import OutputDescription, describe_outputs, for_predicting
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Markers, Part, Scaling, Schema

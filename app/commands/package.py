@@ -15,7 +15,7 @@ from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
 from pocketfed.federated.runs.folder import Run
 from pocketfed.inputs.encoding import write_description
-from pocketfed.inputs.named import row_positions
+from pocketfed.inputs.formats.named import row_positions
 
 log = logging.getLogger(__name__)
 

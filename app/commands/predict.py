@@ -27,9 +27,9 @@ from pocketfed.inputs.encoding import class_labels, encode_inputs
 from pocketfed.inputs.following import STANDARD_INPUT, follow_log
 from pocketfed.inputs.formats.base import UnlabelledBlock
 from pocketfed.inputs.formats.labels import in_label_units
+from pocketfed.inputs.formats.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.formats.signal import WindowBlock, cut_records, to_predict
 from pocketfed.inputs.formats.text import token_text
-from pocketfed.inputs.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.inputs.reading import RawInputs, read_inputs
 from pocketfed.runtime.model_spec import PADDING_TOKEN

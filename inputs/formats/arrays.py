@@ -24,7 +24,7 @@ from pocketfed.inputs.formats.base import (
     standardised,
 )
 from pocketfed.inputs.formats.labels import class_names, targets
-from pocketfed.inputs.named import as_x_and_y, find_parts, part_features
+from pocketfed.inputs.formats.named import as_x_and_y, find_parts, part_features
 from pocketfed.inputs.parsing.categories import has_lookalikes
 from pocketfed.inputs.parsing.files import Omissions, has_suffix
 from pocketfed.runtime.schema import MAX_COLUMNS, Scaling, Schema

@@ -44,7 +44,8 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     for steps in (1, max(3, runtime.steps_per_call + 1)):
         for attempt in range(_ATTEMPTS):
             rows = labelled.take(np.arange(size * steps) + attempt * size, mode="wrap")
-            if (fault := _disagreement(learner, runtime, reference, sample.take(rows), steps)) is None:
+            fault = _disagreement(learner, runtime, reference, sample.take(rows), steps)
+            if fault is None:
                 break
         else:
             raise PocketfedError(f"the compiled model disagrees with Keras: {fault}; {_REMEDY}")

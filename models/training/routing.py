@@ -17,7 +17,7 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.records import suggestion
 from pocketfed.core.settings import Task
-from pocketfed.inputs.named import Field, fields_of
+from pocketfed.inputs.formats.named import Field, fields_of
 from pocketfed.models.training.losses import CompiledLoss
 from pocketfed.models.training.stateless import declared_inputs
 from pocketfed.models.training.tasks import Objective, choose_objective, final_op, find_link
@@ -60,14 +60,16 @@ class Routing:
             if field.is_label:
                 raise PocketfedError(f"the array y_{field.name} needs an output named {field.name!r}")
         takes_row = len(inputs) < 2 and not routes and not labels and not schema.parts
-        takes_row &= not any(map(_is_integer, inputs.values())) and not isinstance(_structure(model), dict)
+        takes_row &= not any(_takes_ids(model, each) for each in inputs.values()) and not isinstance(
+            _structure(model), dict
+        )
         self.is_needed = bool(fields and inputs and not takes_row)
         if not self.is_needed:
             return
         if len(inputs) == 1 and not routes and not inputs.keys() <= fields.keys():
-            routes = dict.fromkeys(inputs, list(fields))
+            routes = {name: list(fields) for name in inputs}
         self._feeds = [
-            _Feed.of(name, each, routes.get(name, [name]), fields) for name, each in inputs.items()
+            _Feed.of(name, each, routes.get(name, [name]), fields, model) for name, each in inputs.items()
         ]
         used = {field.name for feed in self._feeds for field in feed.fields}
         if unused := [name for name in fields if name not in used]:
@@ -80,8 +82,7 @@ class Routing:
         """The model as a function of the flat row, with the same weights in the same order."""
         if not self.is_needed:
             return self._model
-        for feed in self._feeds:
-            feed.check_embeddings(self._model, sample)
+        self._check_embeddings(sample)
         if self._labels:
             self._choose_objectives(losses, tf.constant(sample, tf.float32))
         return _FlatModel(self._model, self)
@@ -102,13 +103,35 @@ class Routing:
         outputs = keras.tree.flatten(self._model(inputs, training=training))
         return dict(zip(self._outputs, outputs, strict=True))
 
+    def _check_embeddings(self, sample: Array) -> None:
+        """Calls the model on the largest ids, which an Embedding that is too short rejects."""
+        for feed in self._feeds:
+            for field in feed.fields if feed.takes_ids else ():
+                row, largest = sample[:1].astype("float32"), field.width
+                for other in (each for one in self._feeds if one.takes_ids for each in one.fields):
+                    other.values(row)[:] = 0
+                if field.categories:
+                    field.values(row)[:, -1] = 1
+                else:
+                    field.values(row)[:] = largest = int(field.values(sample).max())
+                try:
+                    self._all_outputs(tf.constant(row), False)
+                except tf.errors.InvalidArgumentError as error:
+                    if "is not in [0" not in str(error):
+                        raise
+                    held = "categories, and 0 stands for an unknown one" if field.categories else "as an id"
+                    raise PocketfedError(
+                        f"{field.name!r} has {largest:,} {held}, so its Embedding needs "
+                        f"input_dim={largest + 1} or more"
+                    ) from None
+
     def _main_output(self, labels: Mapping[str, Field], schema: Schema) -> str:
         left = [name for name in self._outputs if name not in labels]
         if len(left) != 1:
             raise PocketfedError(
-                f"the model has the outputs {', '.join(self._outputs):.200}, and {len(left)} are left for the "
-                "data's label; name all but one after the column that holds its labels, or in an .npz file "
-                "give each an array y_NAME in place of y"
+                f"the model has the outputs {', '.join(self._outputs):.200}, and {len(left)} are left for "
+                "the data's label; name all but one after the column that holds its labels, or in an .npz "
+                "file give each an array y_NAME in place of y"
             )
         if labels and schema.parts and schema.label.lower() != "y" and left[0] != schema.label:
             raise PocketfedError(f"the array y_{schema.label} needs an output named {schema.label!r}")
@@ -142,7 +165,7 @@ class Routing:
             self.extra_outputs += (ExtraOutput(name, objective.task, loss),)
 
 
-class _FlatModel(keras.Model):  # type: ignore[misc]
+class _FlatModel(keras.Model):
     def __init__(self, model: keras.Model, routing: Routing) -> None:
         super().__init__(name=model.name)
         self.model, self.routing, self.built = model, routing, True
@@ -176,16 +199,22 @@ def _category_numbers(x: tf.Tensor, field: Field) -> tf.Tensor:
 
 @dataclass(frozen=True, eq=False)
 class _Feed:
-    """Makes one input from its fields. A float input gets a category as one-hot, an integer one its number."""
+    """Makes one input from its fields. A category is one-hot, or its number if the input `takes_ids`."""
 
     name: str
     tensor: keras.KerasTensor
     fields: Sequence[Field]
     shape: Sequence[int]
+    takes_ids: bool
 
     @classmethod
     def of(
-        cls, name: str, tensor: keras.KerasTensor, wanted: Sequence[str], known: Mapping[str, Field]
+        cls,
+        name: str,
+        tensor: keras.KerasTensor,
+        wanted: Sequence[str],
+        known: Mapping[str, Field],
+        model: keras.Model,
     ) -> "_Feed":
         for each in wanted or [""]:
             if each not in known:
@@ -193,7 +222,7 @@ class _Feed:
                     f"the data has no column or array {each!r:.60} for the input {name!r}; name the input "
                     f"after one, or list its own under [model.inputs]{suggestion(each, known)}"
                 )
-        fields, is_integer = [known[each] for each in wanted], _is_integer(tensor)
+        fields, is_integer = [known[each] for each in wanted], _takes_ids(model, tensor)
         if tensor.dtype == "string":
             raise PocketfedError(
                 f'the input {name!r} takes strings, which devices cannot; with dtype="int32" it gets the '
@@ -201,8 +230,8 @@ class _Feed:
             )
         if is_integer and (numeric := [each.name for each in fields if each.scaling or each.is_pixels]):
             raise PocketfedError(
-                f"the input {name!r} takes integers, but {numeric[0]!r} holds quantities, which are scaled; "
-                "make the input float32, or list a column of ids in data.categories"
+                f"the input {name!r} takes ids, but {numeric[0]!r} holds quantities, which are scaled; "
+                "list a column of ids in data.categories, and give quantities to a float input"
             )
         width = sum(1 if is_integer and each.categories else each.width for each in fields)
         found = fields[0].shape if len(fields) == 1 and fields[0].shape else (width,)
@@ -217,34 +246,12 @@ class _Feed:
             raise PocketfedError(
                 f"the input {name!r} has shape {declared}, but its data's is {found}{advice}"
             )
-        return cls(name, tensor, fields, shape)
+        return cls(name, tensor, fields, shape, is_integer)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        numbers = _is_integer(self.tensor)
+        numbers = self.takes_ids
         parts = [_category_numbers(x, f) if numbers and f.categories else f.values(x) for f in self.fields]
         return tf.cast(tf.reshape(tf.concat(parts, 1), [-1, *self.shape]), self.tensor.dtype)
-
-    def check_embeddings(self, model: keras.Model, sample: Array) -> None:
-        """Refuses an Embedding of this input that is too short for the data."""
-        for layer in model.layers:
-            sources = (each for node in layer._inbound_nodes for each in node.input_tensors)
-            if not isinstance(layer, keras.layers.Embedding) or all(
-                each is not self.tensor for each in sources
-            ):
-                continue
-            for field in self.fields:
-                if (field.scaling or field.categories) and not _is_integer(self.tensor):
-                    raise PocketfedError(
-                        f'the input {self.name!r} feeds an Embedding, so give it dtype="int32", and list '
-                        "its column in data.categories"
-                    )
-                largest = field.width if field.categories else int(field.values(sample).max())
-                if layer.input_dim <= largest:
-                    held = "categories, and 0 stands for an unknown one" if field.categories else "as an id"
-                    raise PocketfedError(
-                        f"{field.name!r} has {largest:,} {held}, so the Embedding {layer.name!r} needs "
-                        f"input_dim={largest + 1} or more, not {layer.input_dim}"
-                    )
 
 
 def _structure(model: keras.Model) -> Any:
@@ -260,5 +267,8 @@ def _named_inputs(model: keras.Model) -> dict[str, keras.KerasTensor]:
     return {keys.get(id(each), each.name): each for each in declared_inputs(model)}
 
 
-def _is_integer(tensor: keras.KerasTensor) -> bool:
-    return "int" in tensor.dtype
+def _takes_ids(model: keras.Model, tensor: keras.KerasTensor) -> bool:
+    """Whether an input is of integers, or goes straight into an Embedding."""
+    embeddings = (layer for layer in model.layers if isinstance(layer, keras.layers.Embedding))
+    embedded = (each for layer in embeddings for node in layer._inbound_nodes for each in node.input_tensors)
+    return "int" in tensor.dtype or any(each is tensor for each in embedded)

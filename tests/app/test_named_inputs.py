@@ -22,12 +22,13 @@ from keras import layers
 
 def build():
     inputs = {
-        "user": keras.Input((1,), dtype="int32"),
-        "sensors": keras.Input((2,)),
+        "user": keras.Input((1,), name="user"),
+        "sensors": keras.Input((2,), name="sensors"),
     }
     embedded = layers.Flatten()(layers.Embedding(5, 4)(inputs["user"]))
     hidden = layers.Dense(16, "tanh")(layers.Concatenate()([embedded, inputs["sensors"]]))
-    outputs = {"cost": layers.Dense(1)(hidden), "side": layers.Dense(2)(hidden), "warm": layers.Dense(1, "sigmoid")(hidden)}
+    outputs = {"cost": layers.Dense(1)(hidden), "side": layers.Dense(2)(hidden)}
+    outputs["warm"] = layers.Dense(1, "sigmoid")(hidden)
     model = keras.Model(inputs, outputs)
     logits = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     losses = {"cost": "huber", "side": logits, "warm": "binary_crossentropy"}
@@ -42,8 +43,9 @@ def build():
     title, photo = keras.Input((None,), dtype="int32", name="title"), keras.Input((8, 8, 3), name="photo")
     words = layers.GlobalAveragePooling1D()(layers.Embedding(6, 4)(title))
     hidden = layers.Concatenate()([words, layers.GlobalAveragePooling2D()(photo)])
-    model = keras.Model([title, photo], [layers.Dense(3, "softmax", name="team")(hidden), layers.Dense(1, name="urgency")(hidden)])
-    model.compile(keras.optimizers.SGD(0.2), ["sparse_categorical_crossentropy", "mse"], loss_weights=[0.5, 3.0])
+    outputs = [layers.Dense(3, "softmax", name="team")(hidden), layers.Dense(1, name="urgency")(hidden)]
+    model = keras.Model([title, photo], outputs)
+    model.compile(keras.optimizers.SGD(0.2), ["sparse_categorical_crossentropy", "mse"], [0.5, 3.0])
     return model
 """
 
@@ -91,7 +93,7 @@ def test_a_tables_columns_feed_inputs_and_label_outputs(table, capsys):
     ("file", "old", "new", "message"),
     [
         ("model.py", "Embedding(5", "Embedding(4", "'user' has 4 categories.*input_dim=5"),
-        ("model.py", ', dtype="int32"', "", r"'user' has shape \(1,\).*int32"),
+        ("model.py", "(2,)", "(3,)", r"'sensors' has shape \(3,\), but its data's is \(2,\)"),
         ("model.py", '"cost"', '"price"', "2 are left for the data's label"),
         ("experiment.toml", 'categories = ["user"]', "", "'user' holds quantities.*data.categories"),
         ("experiment.toml", '"b"]', '"c"]', "no column or array 'c'"),

@@ -48,6 +48,7 @@ class OutputDescription:
 
     def answers(self, outputs: Array) -> list[Any]:
         """Each example's class or quantity, or a list of them."""
+        rows: list[list[Any]]
         if self.task == "regression":
             target = self.target or Scaling()
             rows = (
@@ -104,7 +105,7 @@ def as_x_and_y(arrays: Mapping[str, Array], schema: Schema) -> dict[str, Array]:
         return dict(arrays)
     if missing:
         raise PocketfedError(f"needs an array named {missing[0]!r}, but has {list(arrays)!r:.200}")
-    rows = []
+    rows: list[Array] = []
     for part in schema.parts:
         array = np.asarray(named[part.name])
         if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
@@ -146,7 +147,7 @@ def for_predicting(schema: Schema, spec: ModelSpec) -> tuple[Schema, ModelSpec]:
 
 
 def row_positions(schema: Schema, spec: ModelSpec) -> Array | None:
-    """For each place in a whole row, a place in a row of `for_predicting`. Labels get any, as none is read."""
+    """For each place in a whole row, a place in a row of `for_predicting`. Labels are not read, and get 0."""
     if not spec.extra_outputs:
         return None
     kept = fields_of(for_predicting(schema, spec)[0])
