@@ -72,7 +72,7 @@ def test_the_task_can_be_named(build):
         ("def build(): ...\n", {}, "must return a Keras model, not NoneType"),
         ("", {"file": "other.py:build"}, r"no file .*other\.py"),
         (
-            f"{HEADER}\ndef build():\n    return tf.convert_to_tensor(keras.Input((4,)))\n",
+            f"{HEADER}\ndef build():\n    return tf.Variable(keras.Input((4,)))\n",
             {},
             r"line 5: ValueError: A KerasTensor cannot .* function; pocketfed runs Keras 3: use keras\.ops",
         ),
