@@ -43,4 +43,5 @@ def test_learns(gallery, name, tmp_path):
             repeating_the_last_reading = np.mean((data["y"] - data["x"][:, -1, :1]) ** 2)
         assert last["test_loss"] < repeating_the_last_reading / 2
     else:
-        assert last["test_accuracy"] > 0.9
+        # ConvMixer trains on crops, but is scored on whole padded pictures that are shrunk. Chance is 0.25.
+        assert last["test_accuracy"] > (0.75 if name == "convmixer" else 0.9)
