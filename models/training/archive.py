@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import h5py
 import keras
@@ -96,7 +96,16 @@ def with_weights(archive: bytes, weights: Mapping[int, Array]) -> bytes:
                     file[place.dataset][...] = weights[place.weight]
                 if adapter := adapters.get(place.weight):
                     file[place.dataset][...] += adapter.scale * (weights[adapter.a] @ weights[adapter.b])
-        return for_keras_3(members | {WEIGHTS: store.getvalue()})
+        config = json.dumps(json.loads(members[CONFIG], object_hook=_cropping_centrally)).encode()
+        return for_keras_3(members | {WEIGHTS: store.getvalue(), CONFIG: config})
+
+
+def _cropping_centrally(entry: dict[str, Any]) -> dict[str, Any]:
+    """Turns RandomCrop into what it stands for outside training, where Keras 3.15 leaves an image uncropped."""
+    if entry.get("class_name") != "RandomCrop" or entry.get("module") != "keras.layers":
+        return entry
+    kept = {key: entry["config"][key] for key in ("name", "height", "width")}
+    return entry | {"class_name": "Resizing", "config": kept | {"crop_to_aspect_ratio": True}}
 
 
 def _adapters(model: keras.Model) -> tuple[_Adapter, ...]:

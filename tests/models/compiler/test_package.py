@@ -93,3 +93,14 @@ def test_a_damaged_archive_is_refused_before_anything_is_written(tmp_path):
             learner.save_keras()[:-40], learner.spec, np.zeros(15, np.float32), tmp_path, quantize=False
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_both_files_crop_alike(tmp_path):
+    model = classifier((6, 8, 2), L.RandomCrop(4, 4), L.Resizing(3, 3), L.Conv2D(2, 2))
+    examples = examples_for(model)
+    learner = Learner(model, TrainingSettings(), examples)
+    weights = learner.spec.flatten(shaken(model).get_weights())
+    package_model(learner.save_keras(), learner.spec, weights, tmp_path, quantize=False)
+    predict = load_interpreter((tmp_path / "model.tflite").read_bytes()).get_signature_runner()
+    expected = tf.nn.softmax(keras.models.load_model(tmp_path / "model.keras")(examples.x[:1]))
+    np.testing.assert_allclose(predict(x=examples.x[:1])["predictions"], expected, atol=1e-5)
