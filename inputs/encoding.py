@@ -38,6 +38,7 @@ class Description:
     label_names: tuple[str, ...]
     target: Scaling | None
     targets: tuple[Scaling, ...] = since(2, ())
+    sample_rate: int | None = since(2, None)
     missing: tuple[Markers, ...] = since(2, ())
     date_order: DateOrder | None = since(2, None)
     parts: tuple[Part, ...] = since(2, ())
@@ -95,6 +96,7 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
         label_names=names,
         target=schema.target,
         targets=schema.targets,
+        sample_rate=schema.sample_rate,
         missing=schema.missing,
         date_order=schema.date_order,
         parts=schema.parts,

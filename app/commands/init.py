@@ -1,6 +1,6 @@
 """Look at a sample of your data, say what it holds, and write DIR/experiment.toml and DIR/model.py for it.
 
-The sample is a CSV or TSV table, an .npz file, a text, or a folder: of such files, or of images per class.
+The sample is a table, an .npz file, a text, or a folder: of such files, of WAV files, or of images per class.
 """
 
 import shlex
@@ -13,6 +13,7 @@ from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices
 from pocketfed.core.data_settings import DataSettings, DateOrder, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.file_options import LabelSource
 from pocketfed.core.files import write_atomically
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
@@ -51,6 +52,14 @@ def init(
     missing: Annotated[
         Sequence[str], Option("VALUE", "a marker for a missing cell, such as -200 (may be repeated)")
     ] = (),
+    label_from: Annotated[
+        LabelSource | None, Option("{file,folder}", "take the label from each file's name, or its folder's")
+    ] = None,
+    name_pattern: Annotated[
+        str | None, Option("PATTERN", "the parts of a file's name, such as {label}_{client}_*")
+    ] = None,
+    columns: Annotated[Sequence[str], Option("A,B,...", "the columns of a table with no header")] = (),
+    encoding: Annotated[str | None, Option("NAME", "of text that is not UTF-8, such as cp1252")] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
@@ -63,6 +72,7 @@ def init(
     for path in experiment, model:
         if path.exists():
             raise PocketfedError(f"{path} already exists; choose another folder")
+    listed = columns if isinstance(columns, str) else ",".join(columns)
     settings = DataSettings(
         path=str(data),
         test_path=None if test_data is None else str(test_data),
@@ -71,6 +81,10 @@ def init(
         per_client=per_client,
         drop=tuple(drop),
         decimal=decimal,
+        label_from=label_from or ("file" if "{label}" in (name_pattern or "") else None),
+        name_pattern=name_pattern,
+        columns=tuple(name.strip() for name in listed.split(",") if listed),
+        encoding=encoding,
         time=time if isinstance(time, str) else time[0] if len(time) == 1 else tuple(time),
         date_order=date_order,
         missing=(missing,) if isinstance(missing, str) else tuple(map(str, missing)),

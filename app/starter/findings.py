@@ -17,6 +17,7 @@ from pocketfed.inputs.formats.base import Source
 from pocketfed.inputs.formats.labels import guess_task
 from pocketfed.inputs.parsing.categories import listed
 from pocketfed.inputs.reading import FORMATS, kind_of, load_own_data
+from pocketfed.inputs.recognition import with_names
 from pocketfed.starter.association import giveaways
 from pocketfed.starter.columns import ColumnChoices, examine_table
 from pocketfed.starter.values import find_markers, useless_columns
@@ -114,7 +115,8 @@ class Findings:
 def examine(data: DataSettings, task: Task | None) -> Findings:
     """Completes `data`, whose paths are the user's own, and reads all of it as a run will."""
     path, choices, hints = Path(data.path or ""), ColumnChoices(), list[str]()
-    kind = kind_of(path, has_label=data.label is not None)
+    kind = kind_of(path, has_label=data.label is not None, data=data)
+    data = with_names(data, kind, FORMATS[kind].files(path), path)
     if kind == "table":
         data, choices, hints = examine_table(FORMATS[kind].files(path), data)
     source = _load(data, task)
@@ -125,6 +127,10 @@ def examine(data: DataSettings, task: Task | None) -> Findings:
     data = FORMATS[kind].suggest(data, source)
     if data.scaling is not None:  # It changes the schema.
         source = _load(data, task)
+    if source.owners is None and data.name_pattern:
+        hints.append(
+            'If a part of the names says whose file it is, give --name-pattern "{label}_{client}_*".'
+        )
     if source.owners is None:
         clients = min(max(len(source.examples) // _LEAST_DEALT_EXAMPLES, 2), _MOST_DEALT_CLIENTS)
         data = dataclasses.replace(data, partition="iid", clients=clients)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.formats.text import TOKENS
 from pocketfed.starter.findings import Findings
+from pocketfed.starter.sound import sound_layers
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Recipe:
     learning_rate: float
     batch_size: int = 16
     rounds: int = 100
+    optimizer: str | None = None  # On clients.
 
 
 _MODEL = '''\
@@ -57,6 +59,9 @@ _TEXT = Recipe(
 def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
     if findings.task == "tokens":
         return _TEXT
+    if rate := findings.federation.schema.sample_rate:
+        layers = sound_layers(rate, shape[0])
+        return Recipe("convolutions over a mel spectrogram", layers, 0.001, rounds=50, optimizer="adam")
     if findings.federation.schema.image_shape:
         return _convolutional(min(shape[:2]))
     if len(shape) == 2 and shape[0] >= 16:
