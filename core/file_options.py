@@ -19,7 +19,7 @@ _MOST_NAME_PARTS = 6
 
 @dataclass(frozen=True)
 class FileOptions:
-    """The settings by which files are opened. [data] gives them for the sample, and the schema for devices."""
+    """How files are opened. [data] says so for the sample, and the schema for devices."""
 
     encoding: str | None = None
     header: tuple[str, ...] = ()  # For files that have none.
@@ -30,7 +30,7 @@ class FileOptions:
     def check(self) -> None:
         if self.encoding is not None and not _is_text_encoding(self.encoding):
             raise RecordError(
-                f"data.encoding must name a text encoding, such as cp1252 or utf-16, not {self.encoding!r:.60}"
+                f"data.encoding must be an encoding such as cp1252 or utf-16, not {self.encoding!r:.60}"
             )
         if self.label_from and self.label not in ("", LABEL_COLUMNS[self.label_from]):
             raise RecordError("data.label and data.label_from both say where the label is; keep one")

@@ -1,6 +1,5 @@
 """Reads the user's files in any format: as the sample, by a plan's schema, or without labels to predict."""
 
-import collections
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,53 +13,50 @@ from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.arrays import ArraysFormat, reader_for
+from pocketfed.inputs.formats.audio import AudioFormat
 from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, joined, natural
 from pocketfed.inputs.formats.images import ImagesFormat
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.formats.table import TableFormat
 from pocketfed.inputs.formats.text import TextFormat
 from pocketfed.inputs.parsing.csv_layout import Cursor
-from pocketfed.inputs.parsing.files import Omissions, data_files
+from pocketfed.inputs.parsing.file_names import content_stem, name_part
+from pocketfed.inputs.parsing.files import Omissions
+from pocketfed.inputs.recognition import recognised, warn_of_unread, with_names
 from pocketfed.runtime.schema import Kind, Schema
 
 FORMATS: dict[Kind, Format] = {
     "table": TableFormat(),
     "arrays": ArraysFormat(),
     "images": ImagesFormat(),
+    "audio": AudioFormat(),
     "text": TextFormat(),
 }
 
 RawInputs = str | os.PathLike[str] | Array | Mapping[str, object] | Sequence[Any]
 
 
-def kind_of(path: Path, *, has_label: bool) -> Kind:
-    """Returns the kind of most files at `path`. Naming a label makes a table of any lone file of text."""
+def kind_of(path: Path, *, has_label: bool, data: DataSettings | None = None) -> Kind:
+    """Returns the kind of most files at `path`. Naming a label makes a table of any file of text."""
     known = {suffix: kind for kind, each in FORMATS.items() for suffix in each.suffixes}
-    kinds = collections.Counter(known.get(file.suffix.lower()) for file in data_files(path, known))
-    if has_label and (kinds["table"] or (path.is_file() and not kinds["arrays"])):
-        return "table"
-    kind = max(kinds, key=lambda kind: (kinds[kind], kind != "text"), default=None)
-    if kind is None:
-        *others, last = (suffix for suffix in known if known[suffix] != "images")
-        raise PocketfedError(f"{path} holds no {', '.join(others)} or {last} file, and no images")
-    return kind
+    return recognised(path, known, data or DataSettings(), needs_table=has_label)
 
 
 def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: Task | None) -> Source:
     """Reads the sample at `path`, which decides the schema, and then the test set by that schema."""
-    kind = kind_of(path, has_label=data.label is not None)
-    unused = tuple(
-        key for each in FORMATS.values() for key in each.settings if key not in FORMATS[kind].settings
-    )
+    kind = kind_of(path, has_label=data.label is not None, data=data)
+    keys = {name: (*each.settings, *each.file_settings) for name, each in FORMATS.items()}
+    unused = tuple(key for each in keys.values() for key in each if key not in keys[kind])
     data.refuse(unused, f"has no use with {'a table' if kind == 'table' else kind}, which {path} holds")
     files = FORMATS[kind].files(path)
     if not path.is_dir():
         data.refuse(
             ("per_client",), f"needs a folder with a file or folder for each client, and {path} is a file"
         )
-    source = FORMATS[kind].load(files, path, data, task)
-    if data.per_client:
-        names = [file.stem if file.parent == path else file.relative_to(path).parts[0] for file in files]
+    warn_of_unread(path)
+    source = FORMATS[kind].load(files, path, with_names(data, kind, files, path), task)
+    if data.per_client or "{client}" in (data.name_pattern or ""):
+        names = [_owner(file, path, data) for file in files]
         source = dataclasses.replace(source, owners=natural(np.repeat(names, source.file_sizes)))
     if test_path is not None:
         source = dataclasses.replace(source, test=_read_test(test_path, source.schema))
@@ -84,7 +80,7 @@ def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
     """Reads inputs to predict from: a path, an array, a row of a table, or a list of rows, paths or lines."""
     data_format = FORMATS[schema.kind]
     if isinstance(raw, str | os.PathLike):
-        files = data_files(Path(raw), (*data_format.suffixes, data_format.split_suffix))
+        files = data_format.find(Path(raw))
         blocks = (
             block for file in files for block in reader_for(file, data_format).read_unlabelled(file, schema)
         )
@@ -102,6 +98,13 @@ def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
             yield from read_inputs(path, schema)
     else:
         yield UnlabelledBlock(None, range(len(items)), _numbers(items) if x is None else x)
+
+
+def _owner(file: Path, root: Path, data: DataSettings) -> str:
+    if data.per_client:
+        return content_stem(file.name) if file.parent == root else file.relative_to(root).parts[0]
+    with explained(file):
+        return name_part(file, data.name_pattern or "", "client")
 
 
 def _read_test(path: Path, schema: Schema) -> Examples:

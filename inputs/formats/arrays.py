@@ -1,4 +1,4 @@
-"""The arrays format: an .npz file with `x`, `y` and, optionally, the `client` who holds each row."""
+"""The arrays format: an .npz file with `x`, `y` and, optionally, the `client` of each row; or LEAF's JSON."""
 
 import dataclasses
 import tokenize
@@ -26,7 +26,8 @@ from pocketfed.inputs.formats.base import (
 from pocketfed.inputs.formats.labels import class_names, targets
 from pocketfed.inputs.named import as_x_and_y, find_parts, part_features
 from pocketfed.inputs.parsing.categories import has_lookalikes
-from pocketfed.inputs.parsing.files import Omissions, has_suffix
+from pocketfed.inputs.parsing.files import Omissions, OnFault, data_files, has_suffix
+from pocketfed.inputs.parsing.leaf import is_leaf, read_leaf
 from pocketfed.runtime.schema import MAX_COLUMNS, Scaling, Schema
 
 _UNLIKE_DEVIATIONS = 10
@@ -74,6 +75,13 @@ class ArraysFormat(Format):
             clients = natural(np.concatenate(named)) if named else None
         return Source(schema, examples, owners=clients, file_sizes=[len(part) for part in parts])
 
+    def find(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
+        files = data_files(path, (".npz", ".json"), on_fault)
+        return [file for file in files if file == path or has_suffix(file, ".npz") or is_leaf(file)]
+
+    def files(self, path: Path, on_fault: OnFault | None = None) -> list[Path]:
+        return [path] if is_leaf(path) else super().files(path, on_fault)
+
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
         yield read_arrays(file, schema)[0]
 
@@ -112,7 +120,8 @@ class ArraysFormat(Format):
 
 def reader_for(file: Path, data_format: Format) -> Format:
     """Returns the format that reads `file`. Most formats write their split files as arrays."""
-    return ArraysFormat() if has_suffix(file, ".npz") and data_format.split_suffix == ".npz" else data_format
+    holds_arrays = has_suffix(file, ".npz") or is_leaf(file)
+    return ArraysFormat() if holds_arrays and data_format.split_suffix == ".npz" else data_format
 
 
 def load_files(data_format: Format, schema: Schema, roots: Mapping[Path, Path], path: Path) -> Source:
@@ -145,7 +154,7 @@ def _named_arrays(path: Path) -> Schema:
 
 def _stored(path: Path) -> dict[str, Array]:
     try:
-        return read_npz(path)
+        return (read_leaf if is_leaf(path) else read_npz)(path)
     except (RuntimeError, SyntaxError, TypeError, OverflowError, tokenize.TokenError) as fault:
         raise PocketfedError(f"{path}: damaged ({fault})") from fault  # In the zip's or an array's header.
 

@@ -1,4 +1,4 @@
-"""The fast path of the table reader: NumPy's C parser, for chunks in which it agrees with the careful path."""
+"""The table reader's fast path: NumPy's C parser, for chunks in which it agrees with the careful path."""
 
 import csv
 import re

@@ -98,7 +98,8 @@ def looks_like_table(head: Sequence[str]) -> bool:
 
 def _is_json(head: Sequence[str]) -> bool:
     starts = [line for line in head if line.strip()][:3]  # The first may be damaged.
-    return any(line.lstrip().startswith("{") and cells_of(line) for line in starts)
+    is_list = re.match(r"\s*\[\s*\{", "".join(starts))
+    return not is_list and any(line.lstrip().startswith("{") and cells_of(line) for line in starts)
 
 
 def _ends_in_semicolon(head: Sequence[str]) -> bool:

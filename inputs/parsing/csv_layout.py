@@ -1,4 +1,4 @@
-"""Opens a table, however a spreadsheet or a logger saved it, at its start or where an earlier read stopped."""
+"""Opens a table, however it was saved, at its start or where an earlier read stopped."""
 
 import contextlib
 import copy

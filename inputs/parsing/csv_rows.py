@@ -23,7 +23,7 @@ CsvRow = tuple[int, list[str]]  # Its number, as a spreadsheet shows it, and its
 
 @dataclass
 class RowReader:
-    """Takes a table's text chunk by chunk. Its fields are all that one chunk needs to know of those before."""
+    """Takes a table's text chunk by chunk. Its fields are what a chunk must know of those before."""
 
     dialect: Dialect
     omissions: Omissions
@@ -170,7 +170,7 @@ class RowReader:
             self.omissions.remark(f"left out row {number}, which is cut short")
 
     def _gives_totals(self, block: list[CsvRow]) -> bool:
-        """Recognises a last row of totals: numbers, and one word such as "Total" that no row above has there."""
+        """Recognises a last row of totals: numbers, and a word such as "Total" that is new to its column."""
         cells = enumerate(block[-1][1])
         words = [(at, folded(cell)) for at, cell in cells if not is_blank(cell) and not is_number(cell)]
         if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]) or self.dialect.is_json:

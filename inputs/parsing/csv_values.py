@@ -28,7 +28,7 @@ class ValueBlock:
     cells: Sequence[Sequence[str]]  # Column by column. Those of a column of numbers may be left out.
 
     def fault(self, row: int, at: int, column: str, complaint: str) -> str:
-        return f"row {self.rows[row]}, column {column!r:.60}: {self.cells[at][row]!r:.60} {complaint}"
+        return f"row {self.rows[row]}, column {column!r:.60}: {self.cells[at][row].strip()!r:.60} {complaint}"
 
 
 class TableReader:

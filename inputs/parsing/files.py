@@ -58,7 +58,8 @@ class Omissions:
 def data_files(path: Path, suffixes: Collection[str], on_fault: OnFault | None = None) -> list[Path]:
     """Lists `path` if it is a file, or else the files below it with one of `suffixes`, in a fixed order.
 
-    Rotated and gzipped logs count as what they hold, and come oldest first. An entry that cannot be searched goes to `on_fault`, or else is an error.
+    Rotated and gzipped logs count as what they hold, and come oldest first.
+    An entry that cannot be searched goes to `on_fault`, or else is an error.
     """
     require_present(path)
     if not path.is_dir():

@@ -7,7 +7,7 @@ _MAX_NESTING = 16
 
 
 def cells_of(line: str) -> dict[str, str] | None:
-    """Returns an object's values as cells, with names such as accel.x and gyro.0, or None if it is not one."""
+    """Returns an object's values as cells, named like accel.x and gyro.0, or None if it is no object."""
     try:
         record = json.loads(line.strip("\ufeff \t\n"), parse_float=str, parse_int=str, parse_constant=str)
         return dict(_flattened(record, "", _MAX_NESTING)) if isinstance(record, dict) else None

@@ -18,7 +18,7 @@ MAX_LINE_LENGTH = 2**24
 MAX_EXPANSION = 250  # Logs shrink to a tenth or a fiftieth. A file made to fill the memory, to a thousandth.
 CHUNK_BYTES = 2**18
 
-_ANY_EXPANSION_BELOW = 2**26
+_ANY_EXPANSION_BELOW = 2**22
 _COMPARED_BYTES = 2**14
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -34,7 +34,7 @@ class TextCursor:
 
     tolerant: bool = False
     is_finished: bool = True
-    is_frozen: bool = False  # If so, no more bytes are read.
+    is_frozen: bool = False  # If so, no more bytes are read, and half a character is ignored.
     chunk_bytes: int = CHUNK_BYTES
     offset: int = 0
     pending: str = ""  # Decoded, and not yet given out.
@@ -113,7 +113,7 @@ class TextCursor:
             decoder.setstate(self._decoder_state)
         for data, is_last in blocks:
             is_end = is_last and self.is_finished
-            text = self.pending + self._with_newlines(decoder.decode(data, is_end))
+            text = self.pending + self._with_newlines(decoder.decode(data, is_end and not self.is_frozen))
             self._decoder_state = decoder.getstate()
             end = len(text) if is_end else text.rfind("\n") + 1
             if len(text) - end >= MAX_LINE_LENGTH:
