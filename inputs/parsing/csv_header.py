@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.file_options import FileOptions
-from pocketfed.inputs.parsing.categories import folded_name
+from pocketfed.inputs.parsing.categories import folded_name, tidy
 from pocketfed.inputs.parsing.json_lines import cells_of
 from pocketfed.inputs.parsing.numbers import is_number, read_number
 from pocketfed.runtime.schema import MAX_COLUMNS
@@ -50,7 +50,7 @@ def find_dialect(lines: Sequence[str], names: Sequence[str], options: FileOption
     if options.header and not 0 < len(wanted) == _matches(found.header, wanted - _numbers(wanted)):
         found = _given_header(head, options, wanted) if any(map(str.strip, head)) else Dialect()
     elif _has_row_names(found, head[found.start :]):
-        found = dataclasses.replace(found, header=["", *found.header])
+        found = dataclasses.replace(found, header=["", *_trimmed(found.header)])
     return dataclasses.replace(found, ends_in_semicolon=ended.ends_in_semicolon)
 
 
@@ -133,7 +133,8 @@ def _best_line(head: Sequence[str], wanted: set[str], separators: str, widths: S
             words = [cell for cell in cells[: MAX_COLUMNS + 1] if cell.strip()]
             size = len(words)
             if widths:  # Above R's row names, the header is the shorter line.
-                size = len(cells) if len(cells) in widths else 0
+                is_misfit_header = widths[1] > 1 and _matches(words, wanted) > 0
+                size = len(cells) if len(cells) in widths else int(is_misfit_header)
                 size += size == widths[0] and line.startswith('"')
             if (score := (_matches(words, wanted), size)) > best and size:
                 best, found = score, Dialect(cells, separator, start)
@@ -162,13 +163,21 @@ def _has_row_names(found: Dialect, lines: Sequence[str]) -> bool:
 
     The names must be quoted or count from 1: a row could also be too long because of a decimal comma.
     """
-    rows = [(line, _split(line, found.separator)) for line in lines if line.strip()]
-    longer = [(line, cells) for line, cells in rows if len(cells) == len(found.header) + 1]
-    if len({cells[0] for _, cells in longer}) <= len(rows) / 2 or not any(cells[-1] for _, cells in longer):
+    header = _trimmed(found.header)
+    rows = [(line, cells) for line in lines if (cells := _trimmed(_split(line, found.separator)))]
+    longer = [(line, cells[0]) for line, cells in rows if len(cells) == len(header) + 1]
+    if not header or len({name for _, name in longer}) <= len(rows) / 2:
         return False
-    counts = all(cells[0] == str(number) for number, (_, cells) in enumerate(longer, 1))
-    has_own_counter = re.fullmatch(r".*(id|index|row|no|number)|[inst]|", folded_name(found.header[0]))
-    return all(line[0] == '"' for line, _ in longer) or (counts and not has_own_counter)
+    # A spreadsheet that saves such a table again pads its header, and drops the quotation marks.
+    if len(header) == len(found.header) and all(line[0] == '"' for line, _ in longer):
+        return True
+    has_own_counter = re.fullmatch(r".*(id|index|row|no|number)|[inst]|", folded_name(header[0]))
+    counts = sum(tidy(cells[0]) == str(number) for number, (_, cells) in enumerate(rows, 1))
+    return counts > len(rows) / 2 and not has_own_counter
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    return cells[: max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)]
 
 
 def _usual_rows(head: Sequence[str], separator: str) -> tuple[list[list[str]], float]:

@@ -191,6 +191,8 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
 
 def _gives_units(cells: list[str], below: list[list[str]]) -> bool:
     """Recognises a row of units: it has no number, and words only above numbers."""
+    if {cell.strip() for cell in cells} <= {"", "-", "[-]", "(-)"}:
+        return True
     above_numbers = [
         any(is_number(row[at]) for row in below) for at, cell in enumerate(cells) if not is_blank(cell)
     ]

@@ -35,6 +35,8 @@ LAYOUTS = {
     "r.txt": (table('"{n}" {a} {b} "{y}"', '"heat" "wind" "season"\n'), {}),
     "r.tsv": (table("{n}\t{a}\t{b}\t{y}", "heat\twind\tseason\n"), {}),
     "r.csv": (table('"r{n}",{a},{b},"{y}"'), {}),
+    "resaved.csv": (table("{n},{a},{b},{y}", "heat,wind,season,\n,,,\n"), {}),
+    "unitless.csv": (table(header="heat,wind,season\n-,-,-\n"), {}),
     "bare.data": (table(header=""), {"columns": NAMES}),
     "bare.txt": (table("{a} {b} {y}", "Some notes\n"), {"columns": NAMES}),
     "ended.txt": (table("{a},{b},{y};", ""), {"columns": NAMES}),
