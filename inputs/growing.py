@@ -46,6 +46,10 @@ class ExampleBuffer:
 
     def join(self, files: Sequence[list[Examples]], source: object) -> Examples:
         blocks = [block for each in files for block in each]
+        if blocks and not isinstance(blocks[0].x, np.ndarray):  # Joining windows copies no readings.
+            for each in filter(None, files):
+                each[:] = [joined(each, source)]
+            return joined([each[0] for each in files if each], source)
         empty = joined([block.take(slice(0)) for block in blocks], source)
         if len(blocks) == 1 and not self._views:
             return blocks[0]

@@ -1,6 +1,7 @@
 """Reads a device's own data: a file, or a folder that may grow and may have damaged parts."""
 
 import contextlib
+import copy
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,16 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError, ResourceError, explained
+from pocketfed.inputs.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.encoding import encode, encode_for_training
 from pocketfed.inputs.formats.base import RowsError, joined
+from pocketfed.inputs.formats.signal import cut_file
 from pocketfed.inputs.growing import ExampleBuffer, KeyCounts
 from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
-from pocketfed.inputs.validation import Role, row_keys, row_roles
+from pocketfed.inputs.time_blocks import Role
+from pocketfed.inputs.validation import row_keys, row_roles
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -49,6 +53,7 @@ class _File:
     complete: _Rows = field(default_factory=_Rows)
     unended: _Rows = field(default_factory=_Rows)  # What follows the cursor, and is read again next time.
     cursor: Cursor | None = None  # For a file that can be read on from where it ended.
+    cutter: Cutter | None = None  # For a signal, it holds the readings that the next window begins with.
     keys: KeyCounts = field(default_factory=KeyCounts)
     omissions: Omissions = field(default_factory=lambda: Omissions(tolerant=True))
     fault: str = ""  # Why all of it is left out.
@@ -96,8 +101,14 @@ class LocalData:
         if self._split is None or files != self._files:
             self._files, self._split = files, None
             self._warn()
-            self._split = self._combined()
+            self._split = self._combined(schema)
         return self._split
+
+    def stamp(self, schema: Schema) -> list[tuple[int, int]]:
+        """Something that changes when the data does, but not when a log is renamed. It reads no file."""
+        with explained(self.path):
+            files = FORMATS[schema.kind].files(self.path, lambda path, fault: None)
+            return sorted((s.st_size, s.st_mtime_ns) for s in (f.stat() for f in files if f.exists()))
 
     def _current(self, path: Path, schema: Schema, spec: ModelSpec) -> _File:
         file = _File()
@@ -111,6 +122,7 @@ class LocalData:
                 cursor, known.cursor = known.cursor, None  # If this read fails, the next starts afresh.
                 if cursor is not None and cursor.can_resume(path):
                     file.cursor, file.complete, file.keys = cursor, known.complete, known.keys
+                    file.cutter = known.cutter
                 known.stamp, self._split = None, None
             self._read(path, file, schema, spec)
         except ResourceError:
@@ -124,12 +136,19 @@ class LocalData:
     def _read(self, path: Path, file: _File, schema: Schema, spec: ModelSpec) -> None:
         cursor = file.cursor or Cursor(file.omissions)
         file.omissions = cursor.omissions
-        _add(read_stored(path, self.path, schema, None, cursor), file.complete, path, file, schema, spec)
+        file.cutter = cutter = file.cutter or (schema.window and Cutter(schema))
+        if cutter:
+            _add_windows(cut_file(path, cutter, None, cursor), file.complete, schema, spec)
+        else:
+            _add(read_stored(path, self.path, schema, None, cursor), file.complete, path, file, schema, spec)
         if cursor.text.offset:
             file.cursor, ending = cursor, cursor.finished()
             file.omissions = ending.omissions
-            rest = FORMATS[schema.kind].resume(path, self.path, schema, ending)
-            _add(rest, file.unended, path, file, schema, spec)
+            if cutter:
+                _add_windows(cut_file(path, copy.deepcopy(cutter), None, ending), file.unended, schema, spec)
+            else:
+                rest = FORMATS[schema.kind].resume(path, self.path, schema, ending)
+                _add(rest, file.unended, path, file, schema, spec)
 
     def _warn(self) -> None:
         new: dict[str, None] = {}
@@ -144,7 +163,7 @@ class LocalData:
         if len(new) > _MOST_WARNINGS:
             log.warning("%s: %d more such warnings", self.path, len(new) - _MOST_WARNINGS)
 
-    def _combined(self) -> LocalSplit:
+    def _combined(self, schema: Schema) -> LocalSplit:
         files = self._files.values()
         parts = [rows for file in files for rows in (file.complete, file.unended)]
         train, validation = [rows.train for rows in parts], [rows.validation for rows in parts]
@@ -153,7 +172,9 @@ class LocalData:
             path: file.rows if file.fault else file.omissions.damaged_rows
             for path, file in self._files.items()
         }
-        if sum(unfit.values()) > valid:
+        if schema.window and not valid and not any(unfit.values()):
+            raise PocketfedError(f"{self.path}: {too_short(schema.window.span)}")
+        if sum(unfit.values()) > valid * (schema.window.stride if schema.window else 1):
             path = max(unfit, key=unfit.__getitem__)
             fault = self._files[path].fault or f"{path}: {self._files[path].omissions.first_fault}"
             raise PocketfedError(f"{fault}; most of the data is unfit (sound examples: {valid:,})")
@@ -181,6 +202,14 @@ def _add(
         if (here := roles == Role.VALIDATION).any():
             held = batch.take(here)
             rows.validation.append(encode(held, schema, spec) if schema.augments else held)
+
+
+def _add_windows(cuts: Iterable[Cut], rows: _Rows, schema: Schema, spec: ModelSpec) -> None:
+    for cut in cuts:
+        encoded = encode(cut.examples, schema, spec)
+        for side, chosen in (rows.train, ~cut.is_validation), (rows.validation, cut.is_validation):
+            if chosen.any():
+                side.append(encoded.take(chosen))
 
 
 def _batches(

@@ -1,5 +1,6 @@
 """Chooses a first model for each form of data, with training settings that suit it."""
 
+import dataclasses
 import itertools
 import textwrap
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.formats.text import TOKENS
 from pocketfed.starter.findings import Findings
+from pocketfed.starter.signal_models import signal_model
 from pocketfed.starter.sound import sound_layers
 
 
@@ -19,6 +21,10 @@ class Recipe:
     learning_rate: float
     batch_size: int = 16
     rounds: int = 100
+    cohort: int = 20
+    # Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
+    steps: int = 16
+    server_rate: float | None = None  # Of Adam on the server. Without one, the server uses momentum.
     optimizer: str | None = None  # On clients.
 
 
@@ -48,6 +54,9 @@ _SEQUENCE = Recipe(
     ),
     learning_rate=0.03,
 )
+# `signal_model` writes the layers of these two.
+_SIGNAL = Recipe("", (), learning_rate=0.05, rounds=150)
+_FORECAST = Recipe("", (), learning_rate=0.005, batch_size=32)
 _TEXT = Recipe(
     "an LSTM over bytes",
     (f"layers.Embedding({TOKENS}, 16)", "layers.LSTM(128, return_sequences=True)"),
@@ -66,13 +75,18 @@ def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
         return _convolutional(min(shape[:2]))
     if len(shape) == 2 and shape[0] >= 16:
         return _SEQUENCE
-    return _dense(sum(findings.federation.sizes.values()), flatten=len(shape) > 1)
+    examples = sum(findings.federation.sizes.values())
+    if findings.federation.schema.kind == "table":
+        return _tabular(examples)
+    return _dense(examples, flatten=len(shape) > 1)
 
 
 def model_source(findings: Findings) -> tuple[str, Recipe]:
     """Returns the text of model.py, which holds none of the user's text, and the recipe it follows."""
     sample, schema = findings.federation.sample(), findings.federation.schema
     shape = schema.image_shape or sample.x.shape[1:] or (1,)
+    if schema.window is not None or schema.is_anomaly:
+        return signal_model(schema, shape), _FORECAST if schema.is_forecast else _SIGNAL
     recipe = recipe_for(findings, shape)
     dtype = ', dtype="int32"' if findings.task == "tokens" else ""
     lines = [f"{layer}," for layer in (f"keras.Input({shape}{dtype})", *recipe.layers)] + _ending(findings)
@@ -80,12 +94,23 @@ def model_source(findings: Findings) -> tuple[str, Recipe]:
     return _MODEL.format(summary=recipe.summary, layers=layers), recipe
 
 
-def _dense(examples: int, *, flatten: bool) -> Recipe:
+def _tabular(examples: int) -> Recipe:
+    """Takes few, large steps on clients, and leaves the rest to Adam on the server.
+
+    Where each client's labels have a level of their own, many local steps would learn that level alone.
+    """
+    dense = _dense(examples, flatten=False, dropout=0.1)
+    return dataclasses.replace(
+        dense, learning_rate=0.1, batch_size=128, rounds=200, cohort=50, steps=1, server_rate=0.02
+    )
+
+
+def _dense(examples: int, *, flatten: bool, dropout: float = 0.2) -> Recipe:
     # A larger network would learn a small sample by heart.
     widths = (32,) if examples < _FEW_EXAMPLES else (128, 128)
     layers = ["layers.Flatten()"] if flatten else []
     for width in widths:
-        layers += [f'layers.Dense({width}, "relu")', "layers.Dropout(0.2)"]
+        layers += [f'layers.Dense({width}, "relu")', f"layers.Dropout({dropout})"]
     return Recipe("a small dense network", tuple(layers), learning_rate=0.05)
 
 
