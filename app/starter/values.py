@@ -10,6 +10,7 @@ from pocketfed.inputs.parsing.numbers import read_numbers
 from pocketfed.starter.association import explained_share
 
 _FEW_VALUES = 50
+_SERIAL_DAYS = (32_874, 73_051)  # 1990 and 2100, as spreadsheets number days.
 # Nines, round negative numbers, the limits of integer types, and a thermometer's -127.
 _MARKER = re.compile(
     r"-?9{2,}(\.9+)?|-9|-1|-[1-9]0{2,}|-12[78]|255|-?3276[78]|65535|-?214748364[78]|4294967295"
@@ -78,6 +79,8 @@ def _why_misleading(source: Source, at: int, known: Array) -> str | None:
         reason = "counts the rows"
     elif (steps >= 0).all():
         reason = "only ever rises, like a clock"
+        if _SERIAL_DAYS[0] < known[0] and known[-1] < _SERIAL_DAYS[1]:
+            reason += " (if these are a spreadsheet's dates, save them formatted as dates to use them)"
     elif is_whole and distinct == len(known) and np.median(known) > 10_000:
         reason = "is a different whole number in every row, like an id"
     else:
