@@ -2,9 +2,9 @@
 
 Usage: python benchmarks/tables.py DATA [NAME ...]
 
-DATA holds the first five tables, laid out as in TABLES. The last three come with scikit-learn, and had no part
-in choosing the defaults. The trees train on the clients' pooled training rows, and get the same columns. Both
-are scored on the clients' validation rows.
+DATA holds the first five tables, laid out as in TABLES. The last three come with scikit-learn, and had no
+part in choosing the defaults. The trees train on the clients' pooled training rows, and get the same columns.
+Both are scored on the clients' validation rows.
 """
 
 import statistics
@@ -60,10 +60,8 @@ def options_for(name: str, data: Path, folder: Path) -> dict[str, Any]:
 
 def network_outputs(experiment: Path, federation: Federation, folder: Path) -> Array:
     run = pocketfed.simulate(experiment, folder / "run", threads=1)
-    print(
-        f"  last round: loss {run.metrics()[-1].test_loss}, accuracy {run.metrics()[-1].test_accuracy}",
-        file=sys.stderr,
-    )
+    last = run.metrics()[-1]  # `predict` uses the best round, which these same rows chose.
+    print(f"  last round: loss {last.test_loss}, accuracy {last.test_accuracy}", file=sys.stderr)
     held = federation.source.examples.take(federation.is_validation)
     (folder / "held.csv").write_bytes(to_csv(held, federation.schema, federation.source.spellings))
     answers = pocketfed.predict(folder / "held.csv", model=run.path)

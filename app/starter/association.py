@@ -44,7 +44,7 @@ def giveaways(source: Source) -> Iterator[str]:
     for at in alone[:_MOST_NOTES]:
         name = f"{columns[at].name!r:.60}"
         if source.owners and all(np.ptp(source.examples.x[rows, at]) == 0 for rows in source.owners.values()):
-            yield f"Note: {name} tells the clients apart, and with that the label. It may not for new clients."
+            yield f"Note: {name} tells the clients apart, and so their labels. That fails for new clients."
         else:
             yield f"Note: {name} alone nearly gives the label away. {_REMEDY}"
     rest = [at for at in inputs if at not in alone]

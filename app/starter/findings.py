@@ -104,7 +104,8 @@ class Findings:
         schema = self.federation.schema
         for column in schema.columns:
             if column.cycles:
-                yield f"From the time in {column.name!r}: {', '.join(map(_CYCLE_NAMES.__getitem__, column.cycles))}."
+                cycles = ", ".join(_CYCLE_NAMES[cycle] for cycle in column.cycles)
+                yield f"From the time in {column.name!r}: {cycles}."
             elif column.cycles is not None:
                 yield f"{column.name!r} only orders the rows: it spans too little to learn a cycle from."
         for values in dict.fromkeys(each.values for each in schema.missing):

@@ -184,7 +184,7 @@ def test_separate_dates_and_clocks_become_one_time_after_a_question(tmp_path):
         "d": [f"{hour // 24 + 1:02}/03/2026" for hour in hours],
         "t": [f"{at % 24}.00.00" for at in hours],
     }
-    with pytest.raises(PocketfedError, match="day or the month come first in '01/03/2026'.*--date-order"):
+    with pytest.raises(PocketfedError, match=r"day or the month come first in '01/03/2026'.*--date-order"):
         start(tmp_path, columns)
     settings, said = start(tmp_path, columns, date_order="day-first")
     assert settings.data.time == ("d", "t")

@@ -17,7 +17,7 @@ def log_lines(rows=3000, people=3):
     walks, states = random.normal(size=(rows, 5)).cumsum(axis=0), (random.random(rows) < 0.04).cumsum() % 2
     times = np.datetime64("2025-06-01T00:00:00") + np.arange(rows) * 90
     lines = [
-        f"{time},p{row * people // rows},{','.join(f'{value:.4f}' for value in walk)},{('off', 'on')[state]}\n"
+        f"{time},p{row * people // rows},{','.join(map(str, walk.round(4)))},{('off', 'on')[state]}\n"
         for row, (time, walk, state) in enumerate(zip(times, walks, states, strict=True))
     ]
     return ["at,who,a,b,c,d,e,state\n", *lines]
