@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.spoken_digits RECORDINGS.tar.gz
 
-The archive holds the Free Spoken Digit Dataset's DIGIT_SPEAKER_TAKE.wav files. Takes 0 to 4, its own test set,
+The archive holds the Free Spoken Digit Dataset's DIGIT_SPEAKER_TAKE.wav files. Takes 0 to 4
 are left out of the sample and of every device.
 """
 
