@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.randomness import uniforms
+from pocketfed.runtime.pixels import unpacked
 from pocketfed.runtime.schema import Schema
 
 _LOWEST_CONTRAST, _HIGHEST_CONTRAST = 0.2, 1.8
@@ -31,6 +32,12 @@ def for_epoch(examples: Examples, schema: Schema, seed: int) -> Examples:
     planes += means
     # A change of brightness adds a constant that whitening takes away again, so none is drawn.
     return Examples(np.ascontiguousarray(_whitened(planes).transpose(0, 2, 3, 1)), examples.y)
+
+
+def as_model_sees(examples: Examples, schema: Schema, seed: int) -> Examples:
+    """One epoch's training examples, all at once in the numbers that TensorFlow takes."""
+    examples = for_epoch(examples, schema, seed)
+    return Examples(unpacked(examples.x), examples.y)
 
 
 def centre_crops(images: Array, size: int) -> Array:

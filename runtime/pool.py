@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
+from pocketfed.runtime.features import POOL_CACHE_BYTES, FeatureCache
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.signatures import Runtime
 
@@ -25,8 +26,9 @@ class RuntimePool:
         self._threads = threads or min(usable_cores(), _MAX_THREADS)
         self._executor = ThreadPoolExecutor(self._threads, thread_name_prefix="pocketfed-runtime")
         self._idle: queue.SimpleQueue[Runtime] = queue.SimpleQueue()
+        cache = FeatureCache(POOL_CACHE_BYTES)
         for _ in range(self._threads):
-            self._idle.put(Runtime(graph, spec))
+            self._idle.put(Runtime(graph, spec, cache=cache))
         self._is_closing = False
 
     def __enter__(self) -> Self:

@@ -10,7 +10,8 @@ from pocketfed.federated.aggregators.bounds import measure
 from pocketfed.federated.privacy import calibrate
 from pocketfed.models.compiler.check import check_model
 from pocketfed.models.compiler.compile import compile_model
-from pocketfed.runtime.augmentation import for_epoch
+from pocketfed.models.compiler.frozen_front import find_front
+from pocketfed.runtime.augmentation import as_model_sees
 from pocketfed.runtime.local_update import local_update
 from pocketfed.runtime.manifest import BlobRef, Manifest, Origin, Scale
 from pocketfed.runtime.plan import Plan
@@ -26,14 +27,13 @@ def make_plan(setup: Setup) -> Plan:
     """Compile both graphs, and refuse a model that LiteRT does not train as TensorFlow does."""
     learner, federation = setup.learner, setup.federation
     largest = max(federation.sizes, key=federation.sizes.__getitem__)
-    model_graph, server_graph = compile_model(learner), compile_server(setup.fedavg)
+    # Augmented images never come again, so there would be nothing to cache.
+    front = None if federation.schema.augments else find_front(learner)
+    model_graph = compile_model(learner) if front is None else front.compile()
+    server_graph = compile_server(setup.fedavg)
     examples = federation.client(largest, learner.spec).take(slice(_PROBE_EXAMPLES))
     with learner.own_code():
-        check_model(
-            learner,
-            model_graph,
-            for_epoch(examples, federation.schema, 0) if federation.schema.augments else examples,
-        )
+        check_model(learner, model_graph, as_model_sees(examples, federation.schema, 0))
         saved_keras = learner.save_keras()
     code = learner.project.digest() if learner.project else None
     manifest = Manifest(
@@ -46,6 +46,7 @@ def make_plan(setup: Setup) -> Plan:
         model_graph=BlobRef.of(model_graph),
         server_graph=BlobRef.of(server_graph),
         budget=calibrate(setup.settings),
+        front_features=None if front is None else front.features,
     )
     return Plan(manifest, model_graph, server_graph, learner.initial_weights, saved_keras)
 

@@ -18,6 +18,7 @@ from pocketfed.inputs.formats.labels import class_names
 from pocketfed.inputs.parsing.categories import category_code, exact_position, has_lookalikes, positions
 from pocketfed.inputs.parsing.files import Omissions, has_suffix
 from pocketfed.runtime.augmentation import centre_crops
+from pocketfed.runtime.pixels import are_pixels
 from pocketfed.runtime.schema import Schema
 
 if TYPE_CHECKING:
@@ -112,6 +113,13 @@ def _opaque(image: "Image") -> "Image":
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def are_photos(x: Array, schema: Schema) -> bool:
+    """Whether `x` holds colour images, as bytes, that the model takes whole."""
+    return (
+        schema.kind == "images" and schema.image_shape[2:] == (3,) and schema.crop is None and are_pixels(x)
+    )
 
 
 def uncropped_images(x: Array, schema: Schema) -> Array:
