@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from pocketfed.core.arrays import Array
+from pocketfed.core.computed_rows import Rows
 from pocketfed.core.errors import PocketfedError, explained, reporting_shortages
 from pocketfed.core.records import Record, format_needed, plain, read_record
 
@@ -133,9 +134,11 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     return array
 
 
-def fingerprint(arrays: Iterable[Array]) -> str:
+def fingerprint(arrays: Iterable[Rows]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype.str}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
+        is_whole = isinstance(array, np.ndarray)
+        for part in [array] if is_whole else (array[at : at + 100] for at in range(0, len(array), 100)):
+            digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()

@@ -12,7 +12,7 @@ from pocketfed.core.files import to_json, write_atomically
 from pocketfed.core.records import since
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
-from pocketfed.inputs.formats.images import uncropped_images
+from pocketfed.inputs.formats.images import are_photos, uncropped_images
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
@@ -50,6 +50,9 @@ def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Ex
 
 
 def encode_inputs(x: Array, schema: Schema, spec: ModelSpec) -> Array:
+    """Photos stay bytes, which the runtime scales a batch at a time."""
+    if are_photos(x, schema) and spec.input_dtype == "float32":
+        return shaped(x, spec.input_shape, "x")
     x = shaped(features(x, schema), spec.input_shape, "x")
     if spec.vocabulary is not None or spec.input_dtype == "int32":
         return _whole_numbers(x, "x", spec.vocabulary).astype(spec.input_dtype, copy=False)

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching
+from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching, since
 from pocketfed.core.settings import Settings
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
@@ -80,6 +80,8 @@ class Manifest:
     model_graph: BlobRef
     server_graph: BlobRef
     budget: Budget | None = None
+    # How many numbers the graph's `front` signature makes of an example, if it has one.
+    front_features: Count | None = since(2, None)
 
     @property
     def uses_dp(self) -> bool:

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pocketfed.core.arrays import Array, Examples, Vector
+from pocketfed.core.computed_rows import Rows
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.randomness import Epoch
 from pocketfed.core.settings import BatchSize
+from pocketfed.runtime.features import FeatureCache, signature_inputs
 from pocketfed.runtime.litert import Interpreter, load_interpreter, reporting_faults
 from pocketfed.runtime.model_spec import ModelSpec
+from pocketfed.runtime.pixels import are_pixels
 
 _FAILED = "the model failed on this data"  # Such as a column of ids beyond an embedding's table.
 
@@ -80,10 +83,13 @@ class Trained:
 
 
 class Runtime:
-    """A compiled model. It keeps nothing between calls, so clients can share it, one thread at a time."""
+    """A compiled model. No call changes the result of another, so clients can share it, one thread at a time."""
 
-    def __init__(self, content: bytes, spec: ModelSpec, *, threads: int = 1) -> None:
+    def __init__(
+        self, content: bytes, spec: ModelSpec, *, threads: int = 1, cache: FeatureCache | None = None
+    ) -> None:
         self.spec = spec
+        self._cache = FeatureCache() if cache is None else cache
         self._content = content
         self._threads = threads
 
@@ -142,7 +148,7 @@ class Runtime:
     def _train(self) -> "_TrainSignature":
         return _TrainSignature(self._interpreter, self.spec)
 
-    def _run_in_blocks(self, signature: str, weights: Vector, **columns: Array) -> dict[str, Array]:
+    def _run_in_blocks(self, signature: str, weights: Vector, **columns: Rows) -> dict[str, Array]:
         # The runners take no tensor without axes, so a single number has shape (1,).
         tensors = {name: np.atleast_1d(tensor) for name, tensor in self._named("weight", weights).items()}
         # A runner that is kept would count as a view of the interpreter's memory, and block `train`.
@@ -168,8 +174,10 @@ class Runtime:
         tensors = self.spec.unpack(np.asarray(vector, np.float32))
         return {f"{prefix}_{index}": tensor for index, tensor in tensors.items()}
 
-    def _inputs(self, x: Array) -> Array:
-        return _checked("inputs", x, self.spec.input_shape, self.spec.input_dtype, self.spec.vocabulary)
+    def _inputs(self, x: Array) -> Rows:
+        dtype = "uint8" if are_pixels(x) and self.spec.input_dtype == "float32" else self.spec.input_dtype
+        x = _checked("inputs", x, self.spec.input_shape, dtype, self.spec.vocabulary)
+        return signature_inputs(x, self._interpreter, self._cache)
 
     def _labels(self, examples: Examples) -> Array:
         if len(examples.x) != len(examples.y):
@@ -195,9 +203,12 @@ class _TrainSignature:
         for name, values in inputs.items():
             self._views[name]()[...] = values
 
-    def run(self, x: Array, y: Array, steps: Steps) -> float:
+    def run(self, x: Rows, y: Array, steps: Steps) -> float:
         """Compute the update for `steps`, and return their loss summed over examples."""
-        x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
+        if isinstance(x, np.ndarray):
+            x.take(steps.rows, axis=0, out=self._views["x"](), mode="clip")
+        else:
+            self.feed(x=x[steps.rows])
         self.feed(y=y[steps.rows], mask=steps.mask, count=steps.labels, seed=steps.seed)
         with reporting_faults(_FAILED):
             self._interpreter.invoke()

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pocketfed.core.errors import PocketfedError
 from pocketfed.federated.aggregator import invite, quota_for
-from pocketfed.runtime.augmentation import for_epoch
+from pocketfed.runtime.augmentation import as_model_sees
 from pocketfed.runtime.local_update import epochs_of
 from pocketfed.tff_pipeline.fedavg import ServerState
 from pocketfed.tff_pipeline.in_process import local_function, local_round
@@ -80,9 +80,7 @@ class FedAvgProcess(tff.learning.templates.LearningProcess):
         examples, schema = federation.client(client, self._setup.learner.spec), federation.schema
         datasets = []
         for epoch in epochs_of(len(examples), training, client=client, round_number=round_number):
-            rows = (for_epoch(examples, schema, epoch.seed) if schema.augments else examples).take(
-                epoch.order
-            )
+            rows = as_model_sees(examples, schema, epoch.seed).take(epoch.order)
             datasets.append(OrderedDict(x=rows.x, y=rows.y, seed=np.int32(epoch.seed)))
         return tf.data.Dataset.from_tensor_slices(
             tf.nest.map_structure(lambda *parts: np.stack(parts), *datasets)

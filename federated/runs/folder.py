@@ -15,6 +15,7 @@ from pocketfed.core.records import Whole, read_record
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.runtime.manifest import Digest, Manifest
+from pocketfed.runtime.pixels import unpacked_on_demand
 from pocketfed.runtime.plan import Plan, read_manifest, read_plan
 
 RUN_FORMAT: Literal[1] = 1
@@ -47,7 +48,7 @@ class RunRecord:
     ) -> "RunRecord":
         return cls(
             kind=kind,
-            test=None if test is None else fingerprint([test.x, test.y]),
+            test=None if test is None else fingerprint([unpacked_on_demand(test.x), test.y]),
             label_mix=tuple(ClientMix(client, tuple(counts)) for client, counts in (mix or {}).items()),
         )
 

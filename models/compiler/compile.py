@@ -39,8 +39,8 @@ _PROBE_ROWS = 101
 _SMALLEST_QUANTISED = 1024  # Below this a tensor saves too little to be worth its rounding.
 
 
-def compile_model(learner: Learner) -> bytes:
-    """Returns model.tflite, with the signatures `train`, `evaluate` and `infer`."""
+def compile_model(learner: Learner, others: Mapping[str, Graph] | None = None) -> bytes:
+    """Returns model.tflite, with the signatures `train`, `evaluate` and `infer`, and any `others`."""
     step, scoring = Translator(learner.step, trains=True), Translator(learner.scoring, trains=False)
     spec, proximal = learner.spec, learner.training.proximal > 0
     try:
@@ -55,7 +55,7 @@ def compile_model(learner: Learner) -> bytes:
     evaluate = Graph(both.inputs, {name: both.outputs[name] for name in ("loss", "correct")})
     unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}
     infer = Graph(unlabelled, {"predictions": both.outputs["predictions"]})
-    return write_model({"train": train, "evaluate": evaluate, "infer": infer})
+    return write_model({"train": train, "evaluate": evaluate, "infer": infer, **(others or {})})
 
 
 def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Path, *, quantize: bool) -> None:
