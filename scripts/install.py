@@ -1,7 +1,8 @@
 """Installs pocketfed's workstation into the checkout's .venv: TensorFlow, Keras and TensorFlow Federated.
 
 pip cannot do this in one step, because TFF's wheel asks for Linux x86-64 and for packages that no longer
-install. The part of TFF that pocketfed uses is pure Python, and runs wherever TensorFlow does.
+install. The part of TFF that pocketfed uses is pure Python, and runs wherever TensorFlow does. So does the
+part of KerasHub that loads pretrained backbones, without the tensorflow-text that KerasHub asks for.
 """
 
 import argparse
@@ -20,6 +21,7 @@ SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/*/site-packages
 PYTHONS = ("3.11", "3.12", "3.13")
 MACHINES = ("Linux x86_64", "Linux aarch64", "Darwin arm64", "Windows AMD64")
 TFF_OPTIONS = ("--no-deps", "--require-hashes", "--python-platform", "x86_64-manylinux_2_31")
+KERAS_HUB = "keras-hub==0.32.0"
 
 
 def obstacle() -> str:
@@ -67,6 +69,7 @@ def main() -> None:
     else:
         print("Installing pocketfed, TensorFlow and TensorFlow Federated (about 3 GB)", flush=True)
         install("--editable", ".[workstation,dev]" if options.dev else ".[workstation]")
+        install("--no-deps", KERAS_HUB)
         install(*TFF_OPTIONS, "--requirement", "scripts/tff.txt")
     print(f"Installed {BIN / 'pocketfed'}")
 
