@@ -16,7 +16,7 @@ from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
-from pocketfed.starter.recipes import model_source
+from pocketfed.starter.photos import BackboneName, first_model
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,17 @@ def init(
         Option("{classification,regression}", "in place of the guess"),
     ] = None,
     decimal: Annotated[DecimalMark | None, Option("MARK", "what marks decimals: . or ,")] = None,
+    backbone: Annotated[
+        BackboneName | None,
+        Option("{mobilenet,resnet,none}", "the pretrained network for photos (default: mobilenet)"),
+    ] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
     `data` is a table, an .npz file, a text, or a folder of such files or of images for each class. A table
     needs its `label` column, and may have a `client` column. With `per_client`, each entry of the folder
-    `data` is one client's. `task` overrides the guess. Nothing is overwritten.
+    `data` is one client's. `task` overrides the guess. Photos start from a pretrained `backbone`, unless it
+    is "none". Nothing is overwritten.
     """
     folder = Path(folder)
     experiment, model = folder / "experiment.toml", folder / "model.py"
@@ -63,8 +68,7 @@ def init(
         drop=tuple(drop),
         decimal=decimal,
     )
-    findings = examine(settings, task)
-    source, recipe = model_source(findings)
+    findings, source, recipe = first_model(examine(settings, task), backbone)
     with explained(f"cannot write to {folder}", UnicodeEncodeError):
         text = experiment_text(findings, recipe, folder).encode()
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pocketfed.core.errors import PocketfedError, reporting_shortages
 from pocketfed.core.settings import ModelSettings
+from pocketfed.models.training.pretrained import pretrained_fault
 
 # Keras and AutoGraph raise an error anew, under one of these headings.
 _WRAPPERS = ("Exception encountered when calling", "Could not automatically infer", "in user code:")
@@ -80,6 +81,8 @@ def _place(chain: list[BaseException], path: str) -> str:
 
 
 def _describe(error: BaseException) -> str:
+    if explanation := pretrained_fault(error):
+        return explanation
     message = f"{type(error).__name__}: {one_line(error)}"
     for pattern, remedy in _KERAS_2_REMEDIES.items():
         if re.search(pattern, message):

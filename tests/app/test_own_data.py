@@ -72,7 +72,7 @@ def test_arrays_with_named_classes(tmp_path, capsys):
 
 
 def test_photos(tmp_path):
-    run = train(tmp_path, 4, data=write_photos(tmp_path / "photos", 12))
+    run = train(tmp_path, 4, data=write_photos(tmp_path / "photos", 12), backbone="none")
     new = write_photos(tmp_path / "new", 1, seed=1)
     model = Predictor(run.path)
     assert [each.label for each in model(new)] == list(COLOURS)
