@@ -3,14 +3,15 @@
 A graph with a `front` signature takes those features, in place of the inputs, in its other signatures.
 """
 
-import functools
 import hashlib
 import random
 import threading
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
-from pocketfed.core.arrays import Array
+from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.computed_rows import ComputedRows, Rows
 from pocketfed.runtime.litert import Interpreter, reporting_faults
 from pocketfed.runtime.pixels import unpacked, unpacked_on_demand
@@ -20,6 +21,9 @@ FRONT = "front"
 DEVICE_CACHE_BYTES = 64 * 2**20
 POOL_CACHE_BYTES = 1024 * 2**20
 _ENTRY_BYTES = 256  # What Python spends on an entry, beside its features.
+
+# For each read-only array that still exists, by its id: the hashes of its rows, by their address and size.
+_known_hashes: dict[int, dict[tuple[int, int], bytes]] = {}
 
 
 class FeatureCache:
@@ -60,15 +64,12 @@ def signature_inputs(x: Array, interpreter: Interpreter, cache: FeatureCache) ->
     if FRONT not in interpreter.get_signature_list():
         return unpacked_on_demand(x)
     width = int(interpreter.get_signature_runner(FRONT).get_output_details()["features"]["shape"][1])
-
-    @functools.cache
-    def key_of(row: int) -> bytes:
-        return hashlib.sha256(x[row].data).digest()
+    hash_of = _row_hasher(x)
 
     def features_of(row: int) -> bytes:
-        if (features := cache.get(key_of(row))) is None:
+        if (features := cache.get(key := hash_of(row))) is None:
             features = _run_front(interpreter, x[row : row + 1])
-            cache.put(key_of(row), features)
+            cache.put(key, features)
         return features
 
     def compute(rows: Array) -> Array:
@@ -77,6 +78,29 @@ def signature_inputs(x: Array, interpreter: Interpreter, cache: FeatureCache) ->
         return np.frombuffer(b"".join(found[row] for row in wanted), np.float32)
 
     return ComputedRows((len(x), width), compute)
+
+
+def read_only(examples: Examples) -> Examples:
+    """Promises that the inputs will not change, so that they are hashed once and not in every round."""
+    examples.x.flags.writeable = False
+    return examples
+
+
+def _row_hasher(x: Array) -> Callable[[int], bytes]:
+    owner = x.base if isinstance(x.base, np.ndarray) else x
+    hashes: dict[tuple[int, int], bytes] = {}
+    if owner.flags.owndata and not (owner.flags.writeable or x.flags.writeable):
+        if id(owner) not in _known_hashes:
+            weakref.finalize(owner, _known_hashes.pop, id(owner), None)
+        hashes = _known_hashes.setdefault(id(owner), hashes)
+    start, size = x.ctypes.data, x[:1].nbytes
+
+    def hash_of(row: int) -> bytes:
+        if (place := (start + row * size, size)) not in hashes:
+            hashes[place] = hashlib.sha256(x[row].data).digest()
+        return hashes[place]
+
+    return hash_of
 
 
 def _run_front(interpreter: Interpreter, example: Array) -> bytes:
