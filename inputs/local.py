@@ -16,6 +16,7 @@ from pocketfed.inputs.formats.base import RowsError, joined
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
 from pocketfed.inputs.validation import row_keys, validation_mask
+from pocketfed.runtime.features import read_only
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -163,7 +164,7 @@ class LocalData:
             end = start + sum(map(len, blocks))
             blocks[:] = [pool.take(slice(start, end))]
             start = end
-        return pool
+        return read_only(pool)
 
 
 def _encoded(
@@ -196,4 +197,4 @@ def read_test(path: str | Path, schema: Schema, spec: ModelSpec) -> Examples:
         for stored in read_stored(file, root, schema):
             with explained(file):
                 parts.append(encode(stored, schema, spec))
-    return joined(parts, root)
+    return read_only(joined(parts, root))
