@@ -16,6 +16,7 @@ import pytest
 
 from pocketfed import Run
 from pocketfed.cli.main import main
+from tests.support.backbones import MADE_UP_FEATURES, use_made_up_backbone
 from tests.support.brokers import free_port
 from tests.support.data import readings, write_photos
 
@@ -74,26 +75,11 @@ def test_activity_recognition(follow, needs_mosquitto, capsys):
 
 
 def test_fine_tuning(follow, monkeypatch):
-    keras = pytest.importorskip("keras")
-    mobile_net = keras.applications.MobileNetV2
-
-    def without_download(*arguments, weights, **options):
-        """Random weights keep an image's colour only if each activation is held in its linear range."""
-        base = mobile_net(*arguments, weights=None, **options)
-        for layer in base.layers:
-            if isinstance(layer, keras.layers.BatchNormalization):
-                layer.momentum = 0.0
-                layer.beta.assign_add(np.full(layer.beta.shape, 3, "f"))
-        rescaled = keras.layers.BatchNormalization(momentum=0.0, epsilon=1e-5)(base.output)
-        base, random = keras.Model(base.input, rescaled), np.random.default_rng(0)
-        base(random.uniform(-1, 1, (16, 1, 1, 3)) + random.normal(0, 0.2, (16, 96, 96, 3)), training=True)
-        return base
-
-    monkeypatch.setattr(keras.applications, "MobileNetV2", without_download)
+    use_made_up_backbone(monkeypatch)
     write_photos(Path("photos"), 12)
     follow(PHOTOS)
 
-    assert Run("runs/photos/fleet").manifest().model.size == 1280 * 3 + 3
+    assert Run("runs/photos/fleet").manifest().model.size == MADE_UP_FEATURES * 3 + 3
     answers = table("runs/photos/answers.csv")
     assert np.mean([row["prediction"] == Path(row["file"]).parent.name for row in answers]) > 0.8
     ours = sorted((row["prediction"], float(row["confidence"])) for row in answers)

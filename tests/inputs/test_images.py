@@ -94,7 +94,7 @@ def test_a_device_maps_its_folders_to_the_plans_classes_and_passes_over_strays(t
         (device / stray).write_bytes(b"\0")
     train = LocalData(device).load(*plan).train
     assert train.y.tolist() == [2]
-    np.testing.assert_allclose(train.x[0], np.full(SHAPE, (1, 0, 0)), atol=0.01)
+    np.testing.assert_allclose(train.x[0] / 255, np.full(SHAPE, (1, 0, 0)), atol=0.01)
     (device / "RED").rename(device / "pink")
     with pytest.raises(PocketfedError, match="pink is not among the classes"):
         LocalData(device).load(*plan)
