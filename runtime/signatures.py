@@ -84,7 +84,7 @@ class Trained:
 
 
 class Runtime:
-    """A compiled model. No call changes the result of another, so clients can share it, one thread at a time."""
+    """A compiled model. Calls do not affect each other, so clients can share it, one thread at a time."""
 
     def __init__(
         self, content: bytes, spec: ModelSpec, *, threads: int = 1, cache: FeatureCache | None = None

@@ -21,9 +21,7 @@ def build() -> keras.Model:
             layers.Normalization(mean=[0.485, 0.456, 0.406], variance=[0.229**2, 0.224**2, 0.225**2]),
             backbone,
             layers.GlobalAveragePooling2D(),
-            layers.LayerNormalization(
-                center=False, scale=False
-            ),  # One learning rate then suits any backbone.
+            layers.LayerNormalization(center=False, scale=False),  # So one learning rate suits any backbone.
             layers.Dropout(0.3),
             layers.Dense(CLASSES, kernel_initializer="zeros"),  # A logit for each class.
         ]

@@ -210,7 +210,7 @@ def _is_storable(value: object) -> bool:
 
 
 def _unpacking(pieces: Sequence[Value], features: int, x: tf.TensorSpec) -> PureGraph:
-    """From rows of features to the tensors that they hold, and to a stand-in for `x` that has only its shape."""
+    """From rows of features to the tensors in them, and to a stand-in for `x` that has only its shape."""
 
     def unpack(inputs: Tensors) -> Tensors:
         rows = inputs["x"]
