@@ -1,5 +1,6 @@
 """Reading an experiment file, and refusing keys that the other settings leave without effect."""
 
+import dataclasses
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.records import read_record, with_values
-from pocketfed.core.settings import OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
+from pocketfed.core.settings import CLIPPING, OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
 
 MAX_FILE_BYTES = 2**20
 
@@ -105,6 +106,20 @@ def in_effect(settings: Settings) -> Settings:
     return with_values(settings, {key: default_of(settings, key) for key in unused_keys(settings)})
 
 
+def as_settled(wanted: Settings, stored: Settings) -> Settings:
+    """`wanted` as its plan would record it, if what it leaves to the model and the data is as in `stored`."""
+    ours, theirs = wanted.training, stored.training
+    left_open = []
+    if wanted.model.file and wanted.model.use_compile:
+        keys = ("optimizer", "learning_rate", *OPTION_KEYS, *CLIPPING)
+        clips = CLIPPING if any(getattr(ours, key) for key in CLIPPING) else ()
+        left_open = [key for key in keys if getattr(ours, key) is None and key not in clips]
+    if ours.class_weight == "balanced" and theirs.class_weight:
+        left_open.append("class_weight")
+    training = dataclasses.replace(ours, **{key: getattr(theirs, key) for key in left_open})
+    return dataclasses.replace(wanted, training=training.settled())
+
+
 def default_of(settings: Settings, key: str) -> object:
     table, name, *_ = key.split(".")
     return getattr(type(getattr(settings, table)), name)
@@ -128,7 +143,7 @@ def _unused(settings: Settings) -> Iterator[tuple[str, str, str]]:
             yield f"training.{key}", context, "training.optimizer"
     if settings.model.name:
         yield "model.use_compile", "with a named model", "model.name"
-    if settings.model.task == "regression":
+    if settings.model.trained_task == "regression":
         yield "training.class_weight", "in regression, which has no classes", "model.task"
         yield "training.target_accuracy", "in regression, which has no accuracy", "model.task"
     if settings.server.optimizer == "sgd":

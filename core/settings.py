@@ -19,7 +19,8 @@ from pocketfed.core.records import (
     since,
 )
 
-Task = Literal["classification", "binary", "regression", "tokens"]
+# A forecast and an anomaly detector are trained as regressions, and their `ModelSpec` says so.
+Task = Literal["classification", "binary", "regression", "tokens", "forecast", "anomaly"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
 
 BatchSize = Count | Literal["full"]
@@ -43,12 +44,17 @@ class ModelSettings:
     name: Literal["2nn", "cnn", "cifar-cnn", "char-lstm"] | None = None
     file: str | None = None
     task: Task | None = None
+    start_from: str | None = since(2, None)  # A run, whose weights and input encoding are taken.
     use_compile: bool = since(2, True)
     inputs: dict[str, tuple[str, ...]] | None = since(2, None)  # The table's columns for some inputs.
 
     def __post_init__(self) -> None:
         if (self.name is None) == (self.file is None):
             raise RecordError("[model] needs either name or file, and not both")
+
+    @property
+    def trained_task(self) -> Task | None:
+        return "regression" if self.task in ("forecast", "anomaly") else self.task
 
     @property
     def source(self) -> tuple[str, str]:
@@ -71,6 +77,7 @@ class TrainingSettings:
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
+    target: dict[str, float] | None = since(2, None)
     evaluate_every: Count = 1
     optimizer: Literal["sgd", "momentum", "adam", "adamw", "rmsprop"] | None = since(2, None)
     momentum: BelowOne | None = since(2, None)
@@ -89,6 +96,8 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         if len(clips := [f"training.{key}" for key in CLIPPING if getattr(self, key)]) > 1:
             raise RecordError(f"{' and '.join(clips)} cannot go together; keep one")
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
 
     @property
     def is_adam(self) -> bool:
@@ -121,15 +130,20 @@ class TrainingSettings:
         decay = self.option("weight_decay")
         return decay if decay or self.optimizer == "adamw" else None
 
+    @property
+    def targets(self) -> dict[str, float]:
+        """The figures at which a run stops, by name."""
+        accuracy = {} if self.target_accuracy is None else {"accuracy": self.target_accuracy}
+        return (self.target or {}) | accuracy
+
     def rate_in(self, round_number: int) -> float:
+        """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (round_number - 1)
+        decays = min(round_number, self.rounds) - 1
+        return (self.learning_rate or usual) * self.learning_rate_decay**decays
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
-
-    def is_on_target(self, accuracy: float | None) -> bool:
-        return accuracy is not None and self.target_accuracy is not None and accuracy >= self.target_accuracy
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)
@@ -211,8 +225,10 @@ class Settings:
         data = dataclasses.replace(
             self.data, dir=None, path=name(self.data.path), test_path=name(self.data.test_path)
         )
-        # What `use_compile` decides is recorded in the other settings and the spec.
-        model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True)
+        # The schema says how rows are split, and a plan that splits them as ever must suit older devices.
+        data = dataclasses.replace(data, split=None)
+        # What `use_compile` and `start_from` decide is recorded in the rest of the plan.
+        model = dataclasses.replace(self.model, file=name(self.model.file), use_compile=True, start_from=None)
         return dataclasses.replace(self, model=model, data=data)
 
     @property

@@ -13,16 +13,22 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
+from pocketfed.inputs.cutting import Cutter, too_short
 from pocketfed.inputs.formats.arrays import ArraysFormat, reader_for
 from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, joined, natural
 from pocketfed.inputs.formats.images import ImagesFormat
 from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.formats.signal import SignalFormat, cut_records, to_predict
 from pocketfed.inputs.formats.table import TableFormat
 from pocketfed.inputs.formats.text import TextFormat
+from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, data_files
+from pocketfed.inputs.warm_start import with_encoding_of
+from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.schema import Kind, Schema
 
 FORMATS: dict[Kind, Format] = {
+    "signal": SignalFormat(),  # Before the table, whose suffixes it shares.
     "table": TableFormat(),
     "arrays": ArraysFormat(),
     "images": ImagesFormat(),
@@ -45,13 +51,24 @@ def kind_of(path: Path, *, has_label: bool) -> Kind:
     return kind
 
 
-def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: Task | None) -> Source:
+def load_own_data(
+    path: Path, test_path: Path | None, data: DataSettings, task: Task | None, earlier: Manifest | None = None
+) -> Source:
     """Reads the sample at `path`, which decides the schema, and then the test set by that schema."""
-    kind = kind_of(path, has_label=data.label is not None)
+    needs_table = task in ("forecast", "anomaly") or data.window is not None
+    kind = kind_of(path, has_label=data.label is not None or needs_table)
+    if kind == "table" and (data.window is not None or task == "forecast"):
+        kind = "signal"
+    elif needs_table and kind != "table":
+        raise PocketfedError(
+            f"windows, forecasts and anomaly detection need a table, and {path} holds {kind}"
+        )
     unused = tuple(
         key for each in FORMATS.values() for key in each.settings if key not in FORMATS[kind].settings
     )
-    data.refuse(unused, f"has no use with {'a table' if kind == 'table' else kind}, which {path} holds")
+    data.refuse(
+        unused, f"has no use with {f'a {kind}' if kind in ('table', 'signal') else kind}, which {path} holds"
+    )
     files = FORMATS[kind].files(path)
     if not path.is_dir():
         data.refuse(
@@ -61,16 +78,24 @@ def load_own_data(path: Path, test_path: Path | None, data: DataSettings, task: 
     if data.per_client:
         names = [file.stem if file.parent == path else file.relative_to(path).parts[0] for file in files]
         source = dataclasses.replace(source, owners=natural(np.repeat(names, source.file_sizes)))
+    if earlier is not None:
+        source = with_encoding_of(earlier, dataclasses.replace(source, settings=data))
     if test_path is not None:
         source = dataclasses.replace(source, test=_read_test(test_path, source.schema))
     return source
 
 
 def read_stored(
-    file: Path, root: Path, schema: Schema, omissions: Omissions | None = None
+    file: Path, root: Path, schema: Schema, omissions: Omissions | None = None, cursor: Cursor | None = None
 ) -> Iterator[Examples]:
-    """Reads one of the files at `root` by a schema, in blocks that are never empty."""
-    return reader_for(file, FORMATS[schema.kind]).read(file, root, schema, omissions)
+    """Reads one of the files at `root` by a schema, in blocks that are never empty.
+
+    With a `cursor`, a format that can resume gives only what is new.
+    """
+    reader = reader_for(file, FORMATS[schema.kind])
+    if cursor is not None:
+        return reader.resume(file, root, schema, cursor)
+    return reader.read(file, root, schema, omissions)
 
 
 def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
@@ -82,12 +107,17 @@ def read_inputs(raw: RawInputs, schema: Schema) -> Iterator[UnlabelledBlock]:
             block for file in files for block in reader_for(file, data_format).read_unlabelled(file, schema)
         )
         if (first := next(blocks, None)) is None:
-            raise PocketfedError(f"{raw} holds nothing to predict from")
+            why = f": {too_short(schema.window.length)}" if schema.window else ""
+            raise PocketfedError(f"{raw} holds nothing to predict from{why}")
         yield first
         yield from blocks
         return
     items: Any = [raw] if isinstance(raw, Mapping) else raw
     if len(items) == 0:
+        return
+    if schema.window is not None and all(isinstance(item, Mapping) for item in items):
+        if cut := cut_records(items, Cutter(schema, labelled=False)):
+            yield to_predict(None, cut)
         return
     x = data_format.from_python(items, schema)
     if x is None and all(isinstance(item, str | os.PathLike) for item in items):

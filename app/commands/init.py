@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal
 
 from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices
-from pocketfed.core.data_settings import DataSettings, DecimalMark
+from pocketfed.core.data_settings import DataSettings, DateOrder, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
+from pocketfed.core.records import with_values
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
 from pocketfed.starter.photos import BackboneName, first_model
@@ -38,10 +39,23 @@ def init(
     test_data: Annotated[str | Path | None, Option("PATH", "score on this, and hold no rows back")] = None,
     drop: Annotated[Sequence[str], Option("COLUMN", "a column to ignore (may be repeated)")] = (),
     task: Annotated[
-        Literal["classification", "regression"] | None,
-        Option("{classification,regression}", "in place of the guess"),
+        Literal["classification", "regression", "forecast", "anomaly"] | None,
+        Option("{classification,regression,forecast,anomaly}", "in place of the guess"),
     ] = None,
     decimal: Annotated[DecimalMark | None, Option("MARK", "what marks decimals: . or ,")] = None,
+    time: Annotated[
+        Sequence[str], Option("COLUMN", "the column of timestamps (twice for a date and a time)")
+    ] = (),
+    date_order: Annotated[
+        DateOrder | None, Option("{day-first,month-first}", "how to read a date such as 03/04/2026")
+    ] = None,
+    missing: Annotated[
+        Sequence[str], Option("VALUE", "a marker for a missing cell, such as -200 (may be repeated)")
+    ] = (),
+    window: Annotated[
+        int | None, Option("ROWS", "how many readings make one example; 1 for single rows")
+    ] = None,
+    horizon: Annotated[int | None, Option("ROWS", "how many readings ahead to forecast")] = None,
     backbone: Annotated[
         BackboneName | None,
         Option("{mobilenet,resnet,none}", "the pretrained network for photos (default: mobilenet)"),
@@ -67,8 +81,18 @@ def init(
         per_client=per_client,
         drop=tuple(drop),
         decimal=decimal,
+        time=time if isinstance(time, str) else time[0] if len(time) == 1 else tuple(time),
+        date_order=date_order,
+        missing=(missing,) if isinstance(missing, str) else tuple(map(str, missing)),
     )
-    findings, source, recipe = first_model(examine(settings, task), backbone)
+    if horizon is not None and task in (None, "forecast"):
+        settings, task = with_values(settings, {"horizon": horizon}), "forecast"
+    elif horizon is not None or task == "forecast":
+        raise PocketfedError("--task forecast and --horizon ROWS go together")
+    if window is not None and (window != 1 or task == "forecast"):
+        settings = with_values(settings, {"window": window})
+    findings = examine(settings, task, single_rows=window == 1)
+    findings, source, recipe = first_model(findings, backbone)
     with explained(f"cannot write to {folder}", UnicodeEncodeError):
         text = experiment_text(findings, recipe, folder).encode()
         folder.mkdir(parents=True, exist_ok=True)

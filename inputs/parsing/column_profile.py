@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pocketfed.core.errors import PocketfedError
+from pocketfed.core.data_settings import DateOrder
+from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.file_options import FileOptions
 from pocketfed.inputs.parsing.categories import folded
 from pocketfed.inputs.parsing.csv_layout import find_columns, open_csv
 from pocketfed.inputs.parsing.numbers import is_blank, is_number, read_number, shown_mark
+from pocketfed.inputs.parsing.times import TimeReader, is_timestamp
 
 _SAMPLED_CELLS = 2**18
 _LEAST_SAMPLED_ROWS = 200
@@ -53,14 +56,30 @@ class ColumnProfile:
         known = {cell: value for cell in self.filled if (value := read_number(cell, mark)) is not None}
         return [known[cell] for cell in self.cells if cell in known]
 
+    @cached_property
+    def holds_timestamps(self) -> bool:
+        dated = sum(count for cell, count in self.filled.items() if is_timestamp(cell))
+        return dated > self.filled.total() / 2
 
-def profile_columns(files: Sequence[Path], names: Sequence[str], drop: Sequence[str]) -> list[ColumnProfile]:
+    def date_order(self, setting: DateOrder | None) -> DateOrder | None:
+        """Returns the order of day and month that the cells show or, if they show none, `setting`."""
+        reader = TimeReader(setting)
+        with explained(f"column {self.name!r:.60}"):
+            reader.read(self.cells)
+            if setting not in (None, reader.order):
+                raise PocketfedError(f'its dates are {reader.order}, but data.date_order is "{setting}"')
+        return reader.order
+
+
+def profile_columns(
+    files: Sequence[Path], names: Sequence[str], drop: Sequence[str], options: FileOptions | None = None
+) -> list[ColumnProfile]:
     """Profiles the first file's columns, less `drop`, from rows of all files. `names` are required."""
     header: list[str] = []
     kept: list[list[str]] = []
     seen, stride = 0, 1
     for path in files:
-        with open_csv(path, header or names) as layout:
+        with open_csv(path, header or names, None, options) as layout:
             if not layout.header:
                 continue
             if not header:
