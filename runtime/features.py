@@ -3,6 +3,7 @@
 A graph with a `front` signature takes those features, in place of the inputs, in its other signatures.
 """
 
+import functools
 import hashlib
 import random
 import threading
@@ -68,7 +69,7 @@ def signature_inputs(x: Array, interpreter: Interpreter, cache: FeatureCache) ->
 
     def features_of(row: int) -> bytes:
         if (features := cache.get(key := hash_of(row))) is None:
-            features = _run_front(interpreter, x[row : row + 1])
+            features = _run_front(interpreter, _example(x, row))
             cache.put(key, features)
         return features
 
@@ -82,11 +83,14 @@ def signature_inputs(x: Array, interpreter: Interpreter, cache: FeatureCache) ->
 
 def read_only(examples: Examples) -> Examples:
     """Promises that the inputs will not change, so that they are hashed once and not in every round."""
-    examples.x.flags.writeable = False
+    if isinstance(examples.x, np.ndarray):
+        examples.x.flags.writeable = False
     return examples
 
 
 def _row_hasher(x: Array) -> Callable[[int], bytes]:
+    if not isinstance(x, np.ndarray):  # Such as windows, which are gathered on demand.
+        return functools.cache(lambda row: hashlib.sha256(_example(x, row).data).digest())
     owner = x.base if isinstance(x.base, np.ndarray) else x
     hashes: dict[tuple[int, int], bytes] = {}
     if owner.flags.owndata and not (owner.flags.writeable or x.flags.writeable):
@@ -101,6 +105,10 @@ def _row_hasher(x: Array) -> Callable[[int], bytes]:
         return hashes[place]
 
     return hash_of
+
+
+def _example(x: Array, row: int) -> Array:
+    return np.ascontiguousarray(x[row : row + 1])
 
 
 def _run_front(interpreter: Interpreter, example: Array) -> bytes:
