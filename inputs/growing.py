@@ -6,6 +6,7 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.inputs.formats.base import joined
+from pocketfed.runtime.features import read_only
 
 _SPARE_ROOM = 1.25  # Pages that are never written take no memory.
 _LONGEST_MERGED_RUN = 2**21
@@ -59,6 +60,7 @@ class ExampleBuffer:
             room = Examples(*(np.empty((size, *each.shape[1:]), each.dtype) for each in (empty.x, empty.y)))
         self._room, self._views, end = room, [], 0
         del blocks
+        room.x.flags.writeable = True
         for each in filter(None, files):
             start = end
             each.reverse()
@@ -69,4 +71,4 @@ class ExampleBuffer:
                 end += len(block)
             each.append(room.take(slice(start, end)))
             self._views.append(each[0])
-        return room.take(slice(end))
+        return read_only(room).take(slice(end))
