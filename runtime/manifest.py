@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from pocketfed.core.arrays import Vector
-from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching
+from pocketfed.core.records import Count, NonNegative, Positive, Whole, matching, since
 from pocketfed.core.settings import Settings
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
@@ -83,6 +83,8 @@ class Manifest:
     model_graph: BlobRef
     server_graph: BlobRef
     budget: Budget | None = None
+    # How many numbers the graph's `front` signature makes of an example, if it has one.
+    front_features: Count | None = since(2, None)
 
     def initial_optimizer(self) -> dict[str, Vector]:
         return {slot.name: np.full(slot.size, slot.initial, np.float32) for slot in self.optimizer}
