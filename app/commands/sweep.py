@@ -23,7 +23,7 @@ from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.sweeps.grid import SEED, Trial, cells_of, claim_folder
 from pocketfed.sweeps.results import CellResult, read_cell
 from pocketfed.sweeps.scheduler import SweepObserver, ThisProcess, Workers, run_to_end
-from pocketfed.sweeps.summary import RESULTS, table, write_results
+from pocketfed.sweeps.summary import RESULTS, table, winner, write_results
 
 ClusterAddress = Annotated[str | None, Option("ADDRESS", "a Dask scheduler, such as tls://HOST:8786")]
 RunThreads = Annotated[
@@ -98,6 +98,8 @@ def main(
     with showing_sweep() as progress:
         results = sweep(chosen, dict(axes), out, **options, observer=progress)
     print_results(table(results), results)
+    if best := winner(results):
+        print(best)
     print(f"Every run is in {out / RESULTS}")
 
 

@@ -8,7 +8,6 @@ from pocketfed.broker.coordinator.continuous import ContinuousBackend
 from pocketfed.broker.coordinator.machine import CoordinatorMachine
 from pocketfed.broker.coordinator.membership import LeaderElection
 from pocketfed.broker.coordinator.status import (
-    DevicePhase,
     FleetStatus,
     devices_of_last_time,
     snapshot,
@@ -106,9 +105,8 @@ def coordinate(
         )
         if status != written:  # An idle fleet does not wear the disk.
             write_status(run.path, written := status)
-            online = sum(device.state is not DevicePhase.OFFLINE for device in status.devices)
             tell = observer.waiting if status.phase in (Phase.WAITING, Phase.RESTING) else observer.activity
-            tell(f"{status.activity}, {online:,} online")
+            tell(f"{status.activity}, {status.online:,} online")
 
     def tick() -> None:
         on_tick()
