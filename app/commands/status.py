@@ -26,20 +26,16 @@ def main(run: Path, json: Annotated[bool, Option("--json", "print JSON instead o
     if json:
         print(to_json(fleet).decode(), end="")
         return
-    activity = fleet.activity + (f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal else "")
-    if fleet.phase is Phase.FINISHED:
-        activity += f", with the model of round {fleet.best_round or fleet.rounds_done:,}"
-    elif not fleet.running and fleet.phase is not Phase.FAILED:
-        activity = f"the coordinator is not running; it was last {activity}"
+    answers = f" ({fleet.received} of {fleet.goal} answers)" if fleet.goal and fleet.running else ""
     done = f"{fleet.rounds_done:,}" if fleet.forever else f"{fleet.rounds_done:,} of {fleet.rounds:,}"
-    print(f"fleet {fleet.fleet}: {done} rounds done; {activity}")
+    print(f"fleet {fleet.fleet}: {done} rounds done; {fleet.summary}{answers}")
     if fleet.forever and fleet.release is not None:
-        users = sum(device.has_release for device in fleet.devices)
+        users = fleet.devices_with_release
         print(f"release {fleet.release}, of round {fleet.best_round:,}, is in use on {users:,} devices")
     states = Counter(device.state for device in fleet.devices)
-    print(
-        ", ".join(f"{number:,} {state}" for state, number in states.most_common()) or "no device has joined"
-    )
+    counts = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
+    is_stale = counts and not fleet.running and fleet.phase is not Phase.FINISHED
+    print(f"as last known: {counts}" if is_stale else counts or "no device has joined")
     if fleet.devices:
         rows = [
             (device.id, device.state, "" if device.updates is None else str(device.updates), device.remarks)

@@ -22,9 +22,9 @@ _COSTS = ("bytes_up", "bytes_down", "seconds")
 _MEASURES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
 _IN_SPREAD = ("deviation", "p10", "median", "p90")
 _COLUMN_OF = {"loss": "test_loss", "accuracy": "test_accuracy"}
-_FIGURES = tuple(name for kind in metrics.METRICS for name in kind.shown)
-_SCORES = tuple(name for name in _FIGURES if name not in _COLUMN_OF)
-_NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD, *_SCORES, *(f"baseline {name}" for name in _FIGURES))
+FIGURES = tuple(name for kind in metrics.METRICS for name in kind.shown)
+_SCORES = tuple(name for name in FIGURES if name not in _COLUMN_OF)
+_NAMES = ("round", *_COSTS, *_MEASURES, *_IN_SPREAD, *_SCORES, *(f"baseline {name}" for name in FIGURES))
 
 
 def column_of(figure: str) -> str:
@@ -123,9 +123,9 @@ def _figures(line: bytes) -> tuple[list[float], tuple[str, ...]] | None:
         given = [*map(row.get, _COSTS + _MEASURES), *map((row.get("spread") or {}).get, _IN_SPREAD)]
         given += [
             *map((row.get("scores") or {}).get, _SCORES),
-            *map((row.get("baselines") or {}).get, _FIGURES),
+            *map((row.get("baselines") or {}).get, FIGURES),
         ]
-        headline = tuple(name for name in row.get("headline") or () if name in _FIGURES)
+        headline = tuple(name for name in row.get("headline") or () if name in FIGURES)
         figures = [float(row["round"]), *(math.nan if value is None else float(value) for value in given)]
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None

@@ -9,7 +9,8 @@ import jinja2
 from pocketfed.pages.history import Column
 
 _ASSETS = Path(__file__).parent / "assets"
-_STYLE, _SCRIPT = ((_ASSETS / name).read_text("utf-8") for name in ("page.css", "page.js"))
+_STYLE = (_ASSETS / "page.css").read_text("utf-8")
+_SCRIPT = "\n".join((_ASSETS / name).read_text("utf-8") for name in ("page.js", "readout.js", "live.js"))
 
 
 def content_policy(*, live: bool) -> str:

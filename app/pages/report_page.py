@@ -16,6 +16,7 @@ from pocketfed.core.files import write_atomically
 from pocketfed.core.records import plain
 from pocketfed.core.settings import Settings
 from pocketfed.federated.metrics import figure_of
+from pocketfed.federated.metrics.base import Figures
 from pocketfed.federated.metrics.summary import beside_baselines
 from pocketfed.federated.runs.folder import ClientMix, Run
 from pocketfed.pages.charts import BYTES, SECONDS, Chart, Series, Unit, charts, pens
@@ -76,7 +77,7 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
     holders: dict[tuple[tuple[ClientMix, ...], tuple[str, ...]], list[str]] = {}
     for run, manifest, each in zip(runs, manifests, series, strict=True):
         record = run.record()
-        row = figures(each.history, manifest.settings)
+        row = figures(each.history, manifest.settings.training.targets)
         if (model := delivered(run)) is not None:
             models.append((each, model))
             name = model.summary.headline[-1]  # The highest of many rounds' scores would flatter the model.
@@ -109,7 +110,7 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
     )
 
 
-def figures(history: History, settings: Settings) -> dict[str, str | None]:
+def figures(history: History, targets: Figures) -> dict[str, str | None]:
     """Returns a run's row of the summary table. What it did not measure is None."""
 
     def latest(name: str, form: str) -> str | None:
@@ -118,7 +119,7 @@ def figures(history: History, settings: Settings) -> dict[str, str | None]:
     def total(name: str, unit: Unit) -> str | None:
         return None if not history or (value := history.total(name)) is None else unit.text(value)
 
-    targets, reached = settings.training.targets, None
+    reached = None
     is_by_accuracy = history.has("test_accuracy") and history.headline in ((), ("accuracy",))
     if targets and any(history.has(column_of(name)) for name in targets):
         first = history.reached(targets)

@@ -14,6 +14,7 @@ from pocketfed.sweeps.grid import SEED, Values, spelled
 from pocketfed.sweeps.results import CellResult
 
 RESULTS = "results.csv"
+_NOT_COMPARABLE = ("data.name", "data.path", "data.label", "data.horizon", "model.task", "training.target")
 
 
 def write_results(results: Sequence[CellResult], folder: Path) -> None:
@@ -46,9 +47,7 @@ def write_results(results: Sequence[CellResult], folder: Path) -> None:
 
 def table(results: Sequence[CellResult]) -> list[list[str]]:
     """Returns a heading and a row for each cell. Cells that differ only in seed share a row: their median."""
-    groups: dict[tuple[str, ...], list[CellResult]] = {}
-    for result in results:
-        groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)
+    groups = _by_row(results)
     has_target = any(result.cell.training.targets for result in results)
     has_accuracy = any(result.best.best_accuracy is not None for result in results)
     columns = {
@@ -65,11 +64,35 @@ def table(results: Sequence[CellResult]) -> list[list[str]]:
     ]
 
 
+def winner(results: Sequence[CellResult]) -> str | None:
+    """Names the table's best row and its best run. There is none if rows differ in their data or their goal."""
+    trained = [group for group in _by_row(results).values() if all(each.best.rounds for each in group)]
+    varied = _without_seed(results[0].cell.values)
+    if not trained or any(key.startswith(_NOT_COMPARABLE) for key in varied):
+        return None
+
+    def rank(result: CellResult) -> tuple[float, ...]:
+        return result.rounds_to_target or math.inf, *result.best.rank[1:]
+
+    group = min(trained, key=lambda row: [*map(statistics.median, zip(*map(rank, row), strict=True))])
+    best = min(group, key=rank)
+    values = {**_without_seed(best.cell.values), **best.best.trial.rates}
+    named = ", ".join(f"{key}={spelled(value)}" for key, value in values.items())
+    return f"Best: {named}, in {best.best.trial.path}" if named else f"Best: {best.best.trial.path}"
+
+
 def best_rate(result: CellResult) -> str:
     """Returns the best learning rate, with a star if it is the lowest or highest that was tried."""
     if not result.best.rounds:
         return "-"
     return "/".join(map(spelled, result.best.trial.rates.values())) + "*" * result.best_rate_is_at_edge
+
+
+def _by_row(results: Sequence[CellResult]) -> dict[tuple[str, ...], list[CellResult]]:
+    groups: dict[tuple[str, ...], list[CellResult]] = {}
+    for result in results:
+        groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)
+    return groups
 
 
 def _total(counts: Sequence[int | None]) -> int | None:

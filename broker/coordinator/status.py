@@ -37,8 +37,15 @@ class DevicePhase(StrEnum):
     REJECTED = auto()
     OFFLINE = auto()
     FINISHED = auto()
+    UNKNOWN = auto()  # The coordinator has no contact with the broker.
 
 
+IN_TROUBLE = (DevicePhase.REJECTED, DevicePhase.SLOW, DevicePhase.OFFLINE)  # The worst first.
+_SETTLED = (
+    DevicePhase.REJECTED,
+    DevicePhase.OFFLINE,
+    DevicePhase.FINISHED,
+)  # These outlast a loss of contact.
 _DOING = {"train": DevicePhase.TRAINING, "evaluate": DevicePhase.SCORING, "finish": DevicePhase.FETCHING}
 
 
@@ -79,6 +86,25 @@ class FleetStatus:
     forever: bool = since(2, False)
     release: int | None = since(2, None)  # The number of the one in use.
 
+    @property
+    def online(self) -> int:
+        away = DevicePhase.OFFLINE, DevicePhase.FINISHED, DevicePhase.UNKNOWN
+        return sum(device.state not in away for device in self.devices)
+
+    @property
+    def devices_with_release(self) -> int:
+        return sum(device.has_release for device in self.devices)
+
+    @property
+    def summary(self) -> str:
+        """What the coordinator is doing, or how it ended."""
+        if self.phase is Phase.FINISHED:
+            return f"{self.activity}, with the model of round {self.best_round or self.rounds_done:,}"
+        if self.phase is Phase.FAILED or (self.running and self.phase is not Phase.STOPPED):
+            return self.activity
+        was = "was stopped while" if self.phase is Phase.STOPPED else "was last"
+        return f"the coordinator is not running; it {was} {self.activity}"
+
 
 def snapshot(
     machine: CoordinatorMachine,
@@ -99,7 +125,8 @@ def snapshot(
         status, known = member.status, before.get(device)
         has_release = release is not None and status.in_use == release[0].model
         if manifest.uses_dp:
-            state = DevicePhase.ONLINE if member.online else DevicePhase.OFFLINE
+            away = DevicePhase.FINISHED if member.has_finished else DevicePhase.OFFLINE
+            state = DevicePhase.ONLINE if member.online else away
             return DeviceStatus(device, state, "", None, has_release=has_release)
         state, why = _describe(machine, device, member, backend.capped.get(device))
         if (
@@ -124,9 +151,12 @@ def snapshot(
         )
         devices[device] = flooding
     for device in before.keys() - devices.keys():
-        devices[device] = _absent(before[device])
+        devices[device] = before[device] = _absent(before[device], is_over=backend.is_finished(checkpoint))
     group, current = None if manifest.uses_dp else machine.group, backend.releaser.index.current
     connected = machine.is_connected or backend.phase in (Phase.FINISHED, Phase.STOPPED, Phase.FAILED)
+    for device, known in devices.items():
+        if not connected and known.state not in _SETTLED:
+            devices[device] = dataclasses.replace(known, state=DevicePhase.UNKNOWN, why="")
     return FleetStatus(
         fleet=fleet,
         phase=backend.phase,
@@ -152,8 +182,8 @@ def devices_of_last_time(run: Path) -> dict[str, DeviceStatus]:
     return {}
 
 
-def _absent(device: DeviceStatus) -> DeviceStatus:
-    if device.state in (DevicePhase.REJECTED, DevicePhase.OFFLINE, DevicePhase.FINISHED):
+def _absent(device: DeviceStatus, *, is_over: bool) -> DeviceStatus:
+    if device.state in _SETTLED and (is_over or device.state is not DevicePhase.FINISHED):
         return device
     return dataclasses.replace(device, state=DevicePhase.OFFLINE, why="it has not returned since the restart")
 

@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 
 import pocketfed
+from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus
 from pocketfed.core.files import to_json
 from pocketfed.core.records import plain, with_values
 from pocketfed.federated.round_metrics import RoundMetrics, Spread
@@ -48,6 +49,14 @@ def make_run(path, rounds=5, *, settings=None, mix=None, labels=None, **changes)
     (path / RECORD).write_bytes(to_json(RunRecord.of("fleet", None, mix)))
     (path / METRICS).write_bytes(b"".join(metrics_line(at + 1, **changes) for at in range(rounds)))
     return path
+
+
+def fleet_of(states, **changes):
+    devices = tuple(DeviceStatus(f"phone-{at}", state, "a reason", at) for at, state in enumerate(states))
+    fleet = FleetStatus(
+        fleet=HOSTILE, activity="training", rounds_done=5, rounds=12, received=3, goal=7, devices=devices
+    )
+    return dataclasses.replace(fleet, **changes)
 
 
 def append(run, content):

@@ -6,9 +6,8 @@ import dataclasses
 import pytest
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.wait import WebDriverWait
 
-from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
+from pocketfed.broker.coordinator.status import write_status
 from pocketfed.commands.report import report
 from pocketfed.core.experiment import read_experiment
 from pocketfed.federated.round_metrics import Observer
@@ -17,7 +16,8 @@ from pocketfed.inputs.federation import load_federation
 from pocketfed.local.rehearsal import run_rehearsal
 from pocketfed.pages.live import live_page
 from pocketfed.runtime.plan import read_plan
-from tests.app.pages.runs import HOSTILE, QUICKSTART, append, make_run, metrics_line
+from tests.app.pages.looking import texts, wait_for
+from tests.app.pages.runs import HOSTILE, QUICKSTART, append, fleet_of, make_run, metrics_line
 
 # The least contrast between any text and the nearest background behind it, by WCAG's formula.
 LEAST_CONTRAST = """
@@ -39,22 +39,6 @@ return Math.min(...[...document.querySelectorAll("header *, main *")]
     return Math.max(ink / paper, paper / ink);
   }));
 """
-
-
-def texts(browser, selector):
-    script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)"
-    return browser.execute_script(script, selector)
-
-
-def wait_for(browser, selector, text):
-    WebDriverWait(browser, 60, 0.1).until(lambda _: text in "".join(texts(browser, selector)))
-
-
-def fleet_of(states):
-    devices = tuple(DeviceStatus(f"phone-{at}", state, "a reason", at) for at, state in enumerate(states))
-    return FleetStatus(
-        fleet=HOSTILE, activity="training", rounds_done=5, rounds=12, received=3, goal=7, devices=devices
-    )
 
 
 def test_a_rehearsed_fleet_is_followed_to_its_end_and_a_hostile_name_stays_text(browser, tmp_path):
@@ -84,7 +68,7 @@ def test_a_rehearsed_fleet_is_followed_to_its_end_and_a_hostile_name_stays_text(
     assert browser.get_log("browser") == []
 
 
-def test_an_update_keeps_the_readers_place_and_a_lost_coordinator_is_noticed(browser, tmp_path):
+def test_an_update_keeps_the_readers_place_and_a_stop_is_noticed(browser, tmp_path):
     run = make_run(tmp_path / "run")
     write_status(run, fleet_of(["online"] * 100))
     with contextlib.suppress(KeyboardInterrupt), live_page(run, "127.0.0.1:0") as url:
@@ -101,7 +85,7 @@ def test_an_update_keeps_the_readers_place_and_a_lost_coordinator_is_noticed(bro
         wait_for(browser, "#connection", "Paused")
         browser.find_element(By.ID, "pause").send_keys(Keys.ENTER)
         raise KeyboardInterrupt
-    wait_for(browser, "#connection", "not answering")
+    wait_for(browser, "#connection", "The run was stopped")
     assert texts(browser, "#quality dd")[0] == "50.00%"
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import select
 import socket
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import pytest
 
 from pocketfed.broker.coordinator.status import DeviceStatus, FleetStatus, write_status
 from pocketfed.core.errors import PocketfedError
-from pocketfed.pages import live, live_view
-from pocketfed.pages.live import MOST_CONNECTIONS, live_page
+from pocketfed.pages import live_view
+from pocketfed.pages.live import MOST_CONNECTIONS, MOST_WAITING_TABS, live_page
 from pocketfed.pages.live_view import LiveView
 from tests.app.pages.runs import PRIVATE, append, make_run, metrics_line
 
@@ -24,10 +25,8 @@ def ask(url, path="/", method="GET", **headers):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(live, "_LAST_VIEW_SECONDS", 0)
-        with live_page(make_run(tmp_path_factory.mktemp("live") / "run"), "127.0.0.1:0") as address:
-            yield address
+    with live_page(make_run(tmp_path_factory.mktemp("live") / "run"), "127.0.0.1:0") as address:
+        yield address
 
 
 def test_the_page_comes_with_a_strict_policy(url):
@@ -63,8 +62,7 @@ def test_a_tunnel_from_another_port_is_welcome(url, host):
 
 
 @pytest.mark.parametrize("count", [MOST_CONNECTIONS - 1, MOST_CONNECTIONS])
-def test_idle_connections_hold_nobody_up_until_the_limit(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(live, "_LAST_VIEW_SECONDS", 0)
+def test_idle_connections_hold_nobody_up_until_the_limit(tmp_path, count):
     with live_page(tmp_path, "127.0.0.1:0") as url, contextlib.ExitStack() as idle:
         for _ in range(count):
             idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
@@ -89,21 +87,27 @@ def test_a_port_is_refused_while_in_use_and_free_afterwards(tmp_path):
         assert again == url
 
 
-def test_an_open_page_gets_the_final_state_before_the_server_goes(tmp_path, monkeypatch):
-    run, seen = make_run(tmp_path / "run"), []
-    monkeypatch.setattr(live, "_LAST_VIEW_SECONDS", 600)
-    with live_page(run, "127.0.0.1:0") as url:
-        ask(url)
-        append(run, metrics_line(6, test_accuracy=0.99))
-        monkeypatch.setattr(live.time, "sleep", lambda _: seen.append(ask(url)[2]))
-    assert "99.00%" in seen[0]
+def test_open_pages_get_the_final_state_and_leave_a_browser_connections_to_poll_with(tmp_path):
+    run = make_run(tmp_path / "run")
+    with contextlib.ExitStack() as stack:
+        with live_page(run, "127.0.0.1:0") as url:
+            ask(url)
+            tabs = []
+            for _ in range(MOST_WAITING_TABS + 1):
+                connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)
+                connection.request("GET", "/?end")
+                tabs.append(stack.enter_context(connection.getresponse()))
+            released = select.select(tabs, [], [], 30)[0]
+            assert released[0].read() == b"later"
+            append(run, metrics_line(6, test_accuracy=0.99))
+        pages = [tab.read().decode() for tab in tabs if tab is not released[0]]
+    assert all("99.00%" in page and ">The run is over<" in page for page in pages)
 
 
 def test_nothing_heavy_is_imported_before_a_look_and_matplotlib_never(tmp_path):
     script = """
 import pathlib, sys, urllib.request
 from pocketfed.pages import live
-live._LAST_VIEW_SECONDS = 0
 def heavy(): print(*sorted({"jinja2", "matplotlib", "numpy", "tensorflow"} & set(sys.modules)))
 with live.live_page(pathlib.Path(sys.argv[1]), "127.0.0.1:0") as url:
     heavy()
