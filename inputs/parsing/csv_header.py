@@ -166,13 +166,11 @@ def _has_row_names(found: Dialect, lines: Sequence[str]) -> bool:
     header = _trimmed(found.header)
     rows = [(line, cells) for line in lines if (cells := _trimmed(_split(line, found.separator)))]
     longer = [(line, cells[0]) for line, cells in rows if len(cells) == len(header) + 1]
-    # Where the last column is mostly empty, a few values in it tell the table from one with trailing separators.
-    is_sparse = len(longer) > 1 and all(
-        len(_split(line, found.separator)) == len(header) + 1 for line, _ in rows
-    )
-    if not header or (len({name for _, name in longer}) <= len(rows) / 2 and not is_sparse):
-        return False
-    if is_sparse and len({cells[0] for _, cells in rows}) < len(rows):
+    # Where the last column is mostly empty, a few values in it rule out a trailing separator.
+    widths = {len(_split(line, found.separator)) for line, _ in rows}
+    is_sparse = len(longer) > 1 and widths == {len(header) + 1}
+    names = {cells[0] for _, cells in rows} if is_sparse else {name for _, name in longer}
+    if not header or len(names) <= len(rows) / 2:
         return False
     # A spreadsheet that saves such a table again pads its header, and drops the quotation marks.
     if len(header) == len(found.header) and all(line[0] == '"' for line, _ in longer):

@@ -200,3 +200,11 @@ def test_leaf_users_are_clients(tmp_path):
     federation = load(path=tmp_path)
     held = {name: federation.source.examples.x[rows].tolist() for name, rows in federation.rows.items()}
     assert held == {name: each["x"] for name, each in users.items()}
+
+
+def test_row_names_are_found_where_the_last_column_is_mostly_empty(tmp_path):
+    rows = (f'"{n}",{a},"{LABELS[n - 1]}",{b if n % 9 == 0 else ""}\n' for n, (a, b) in enumerate(VALUES, 1))
+    data = write(tmp_path, "r.csv", '"heat","season","wind"\n' + "".join(rows))
+    source = load_federation(as_experiment(init(tmp_path, data=data, label="season").experiment)).source
+    assert source.schema.label_names == ("hiver", "été")
+    assert source.examples.x[:, 0].tolist() == [a for a, _ in VALUES]
