@@ -90,6 +90,8 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         if len(clips := [f"training.{key}" for key in CLIPPING if getattr(self, key)]) > 1:
             raise RecordError(f"{' and '.join(clips)} cannot go together; keep one")
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
 
     @property
     def is_adam(self) -> bool:
@@ -121,10 +123,6 @@ class TrainingSettings:
     def _decay_to_record(self) -> float | None:
         decay = self.option("weight_decay")
         return decay if decay or self.optimizer == "adamw" else None
-
-    def __post_init__(self) -> None:
-        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
-            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
 
     @property
     def targets(self) -> dict[str, float]:
