@@ -121,7 +121,8 @@ class BestRound:
         pairs = list(zip(self.on_halves, (half.figures for half in self.halves), strict=False))
         for name, value in figures.items():
             gaps = [own[name] - fair[name] for own, fair in pairs if name in own and name in fair]
-            if merit(name, luck := sum(gaps) / 2) > 0:
+            is_score = name in summary.baselines or name in ("loss", "accuracy")  # Unlike, say, a threshold.
+            if is_score and merit(name, luck := sum(gaps) / 2) > 0:
                 figures[name] = max(value - luck, 0.0) if name != "r2" else value - luck
         return replace(summary, figures=figures)
 

@@ -9,6 +9,7 @@ from typing import Literal
 from pocketfed.core.errors import explained
 from pocketfed.core.files import read_json, to_json, write_atomically
 from pocketfed.federated.checkpoint import is_finished
+from pocketfed.federated.metrics import merit
 from pocketfed.federated.round_metrics import RoundMetrics
 from pocketfed.federated.runs.folder import CHECKPOINT, Run
 from pocketfed.federated.runs.writer import require_same_settings
@@ -75,6 +76,20 @@ class TrialResult:
         return min((each.test_loss for each in self.metrics if each.test_loss is not None), default=None)
 
     @cached_property
+    def criterion(self) -> str | None:
+        """The score that ranks it, where that is neither accuracy nor loss: as with a rare class."""
+        headline = next((each.headline for each in reversed(self.metrics) if each.headline), ("loss",))
+        name = next(iter(self.trial.training.targets), headline[-1])
+        return None if name in ("accuracy", "loss", "r2") else name
+
+    @cached_property
+    def best_score(self) -> float | None:
+        """The best value of its `criterion`."""
+        name = self.criterion or ""
+        values = (each.figures[name] for each in self.metrics if name in each.figures)
+        return max(values, key=lambda value: merit(name, value), default=None)
+
+    @cached_property
     def reached_in(self) -> int | None:
         targets = self.trial.training.targets
         return next((each.round for each in self.metrics if each.is_on_target(targets)), None)
@@ -83,6 +98,9 @@ class TrialResult:
     def rank(self) -> tuple[float, float, float]:
         """A sort key that puts the best trial first. A model without an accuracy is ranked by its loss."""
         loss = math.inf if self.best_loss is None else self.best_loss
+        if self.criterion is not None:
+            score = -math.inf if self.best_score is None else merit(self.criterion, self.best_score)
+            return self.reached_in or math.inf, -score, loss
         return self.reached_in or math.inf, -(self.best_accuracy or 0.0), loss
 
 

@@ -51,9 +51,11 @@ def table(results: Sequence[CellResult]) -> list[list[str]]:
         groups.setdefault(tuple(map(spelled, _without_seed(result.cell.values).values())), []).append(result)
     has_target = any(result.cell.training.targets for result in results)
     has_accuracy = any(result.best.best_accuracy is not None for result in results)
+    criterion = results[0].best.criterion
     columns = {
         "rounds to target": has_target and _rounds,
         "best accuracy" if has_accuracy else "best loss": _accuracy if has_accuracy else _loss,
+        f"best {criterion}": criterion is not None and _score,
         "best rate": bool(results[0].best.trial.rates) and _rates,
         "diverged": _diverged,
     }
@@ -89,6 +91,11 @@ def _rounds(group: list[CellResult]) -> str:
 def _accuracy(group: list[CellResult]) -> str:
     scores = [result.best.best_accuracy for result in group]
     return _middle([-math.inf if score is None else score for score in scores], ".2%", "-")
+
+
+def _score(group: list[CellResult]) -> str:
+    scores = [result.best.best_score for result in group]
+    return _middle([math.nan if score is None else score for score in scores], ".4g", "-")
 
 
 def _loss(group: list[CellResult]) -> str:

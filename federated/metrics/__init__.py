@@ -58,6 +58,7 @@ class MetricSet:
             if name not in known:
                 advice = suggestion(name, known) or f"; choose from {', '.join(known)}"
                 raise PocketfedError(f"training.target names {name!r:.60}, which this model lacks{advice}")
-            if value < 0 if figure_of(name).is_error else value > 1:
-                bound = "0 or more" if figure_of(name).is_error else "at most 1, as in 0.8"
+            figure = figure_of(name)
+            if (figure.is_error and value < 0) or (figure.steady_within and value > 1):
+                bound = "0 or more" if figure.is_error else "at most 1, as in 0.8"
                 raise PocketfedError(f"training.target.{name} must be {bound}, not {value:g}")

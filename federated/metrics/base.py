@@ -19,6 +19,7 @@ Figures = Mapping[str, float]
 # Where one class has this share of the labels, accuracy says little about the others.
 DOMINANT_SHARE = 0.75
 _RARER_SHARE = 0.4
+STEADY = 0.05  # At twice this deviation, later data may well score ten points less.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Figure:
 
     title: str
     format: str = ".3f"
-    is_error: bool = False  # Lower is better, and 0 is best. Otherwise 1 is.
+    is_error: bool = False  # Lower is better.
+    # For a figure that is 1 at best: the most that it may deviate between periods of time, and be trusted.
+    steady_within: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from pocketfed.core.arrays import Array
 from pocketfed.federated.metrics.base import (
+    STEADY,
     Figure,
     Figures,
     Metric,
@@ -33,10 +34,10 @@ class Confusion(Metric):
     """
 
     shown: ClassVar = {
-        "balanced_accuracy": Figure("balanced accuracy", ".2%"),
-        "precision": Figure("precision"),
-        "recall": Figure("recall"),
-        "f1": Figure("F1"),
+        "balanced_accuracy": Figure("balanced accuracy", ".2%", steady_within=STEADY),
+        "precision": Figure("precision", steady_within=STEADY),
+        "recall": Figure("recall", steady_within=STEADY),
+        "f1": Figure("F1", steady_within=STEADY),
     }
 
     def sizes(self) -> Mapping[str, int]:

@@ -72,7 +72,7 @@ class Errors(_ErrorSums):
     shown: ClassVar = {
         "rmse": Figure("RMSE", ".4g", is_error=True),
         "mae": Figure("MAE", ".4g", is_error=True),
-        "r2": Figure("R²"),
+        "r2": Figure("R²", steady_within=0.1),
     }
 
     def answers(self, outputs: Outputs) -> Array:

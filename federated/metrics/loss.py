@@ -6,7 +6,16 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketfed.federated.metrics.base import Figure, Figures, Metric, Outputs, Sums, are_counts, share_noise
+from pocketfed.federated.metrics.base import (
+    STEADY,
+    Figure,
+    Figures,
+    Metric,
+    Outputs,
+    Sums,
+    are_counts,
+    share_noise,
+)
 from pocketfed.runtime.model_spec import PADDING_TOKEN
 
 MOST_COUNTED_CLASSES = 20_000
@@ -36,7 +45,7 @@ class Loss(Metric):
 
 
 class Accuracy(Metric):
-    shown: ClassVar = {"accuracy": Figure("accuracy", ".2%")}
+    shown: ClassVar = {"accuracy": Figure("accuracy", ".2%", steady_within=STEADY)}
     needs_predictions = False
 
     def sizes(self) -> Mapping[str, int]:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from pocketfed.core.arrays import Array
 from pocketfed.federated.metrics.base import (
+    STEADY,
     Figure,
     Figures,
     Metric,
@@ -31,7 +32,10 @@ class Ranking(Metric):
     `ranking` has, for each ranked class, a histogram of the other classes' rows and one of its own.
     """
 
-    shown: ClassVar = {"roc_auc": Figure("ROC AUC"), "average_precision": Figure("average precision")}
+    shown: ClassVar = {
+        "roc_auc": Figure("ROC AUC", steady_within=STEADY),
+        "average_precision": Figure("average precision", steady_within=STEADY),
+    }
 
     @property
     def _shape(self) -> tuple[int, int, int]:

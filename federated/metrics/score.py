@@ -64,7 +64,9 @@ class Score:
 
     @functools.cached_property
     def baselines(self) -> dict[str, float]:
-        return self._gathered(lambda metric: metric.baselines(self.sums))
+        """Metrics know a baseline for the task's own loss, and not for one from `compile()`."""
+        found = self._gathered(lambda metric: metric.baselines(self.sums))
+        return {name: value for name, value in found.items() if name != "loss" or not self.metrics.spec.loss}
 
     @property
     def noise(self) -> dict[str, float]:

@@ -14,8 +14,6 @@ from pocketfed.federated.metrics.confusion import matrix
 from pocketfed.federated.metrics.score import Score, added
 
 _STANDARD_ERRORS = 2
-# The most that a figure may deviate between periods: at twice this, later data may score ten points less.
-_STEADY, _STEADY_R2 = 0.05, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +83,7 @@ class Summary:
             )
             found.append(f"the model does not beat its baseline ({self.baseline_name}) {reason}")
         for name, deviation in self.variation.items():
-            if deviation > (_STEADY_R2 if name == "r2" else _STEADY):
+            if deviation > (figure_of(name).steady_within or math.inf):
                 moves = f"{figure_of(name).title} moves by ±{figure_text(name, _STANDARD_ERRORS * deviation)}"
                 return [*found, f"the score varies too much over time to trust: {moves} between periods"]
         return found
@@ -121,7 +119,7 @@ def _over_time(score: Score) -> tuple[float, dict[str, float]]:
     judged, variation = score.headline[-1], {}
     # Long easy stretches of one class, such as a room's nights, steady an accuracy but not an F1.
     for name in dict.fromkeys((*score.headline, *["f1"] * (score.metrics.spec.classes == 2))):
-        if name in score.figures and not figure_of(name).is_error:
+        if name in score.figures and figure_of(name).steady_within:
             estimates = [rest.figures[name] for rest in rests if name in rest.figures]
             if name == "accuracy" and (counts := matrix(score.sums)) is not None and len(counts) > 2:
                 estimates = [_accuracy_at_mix_of(counts, matrix(rest.sums)) for rest in rests]
