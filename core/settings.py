@@ -19,7 +19,8 @@ from pocketfed.core.records import (
     since,
 )
 
-Task = Literal["classification", "binary", "regression", "tokens"]
+# A forecast and an anomaly detector are trained as regressions, and their `ModelSpec` says so.
+Task = Literal["classification", "binary", "regression", "tokens", "forecast", "anomaly"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
 
 BatchSize = Count | Literal["full"]
@@ -49,6 +50,10 @@ class ModelSettings:
     def __post_init__(self) -> None:
         if (self.name is None) == (self.file is None):
             raise RecordError("[model] needs either name or file, and not both")
+
+    @property
+    def trained_task(self) -> Task | None:
+        return "regression" if self.task in ("forecast", "anomaly") else self.task
 
     @property
     def source(self) -> tuple[str, str]:
@@ -131,8 +136,11 @@ class TrainingSettings:
         return (self.target or {}) | accuracy
 
     def rate_in(self, round_number: int) -> float:
+        """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (round_number - 1)
+        return (self.learning_rate or usual) * self.learning_rate_decay ** (
+            min(round_number, self.rounds) - 1
+        )
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds

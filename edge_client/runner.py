@@ -9,17 +9,21 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pocketfed.broker.protocol.topics import Topics
 from pocketfed.broker.transport.address import Access
 from pocketfed.broker.transport.loop import run_machines
+from pocketfed.core.errors import PocketfedError
 from pocketfed.core.names import checked_name
 from pocketfed.edge_client.device import Device
+from pocketfed.edge_client.personalizer import Personalizer
 from pocketfed.edge_client.plans import PlanCache
-from pocketfed.edge_client.state import DeviceState, ModelWriter
+from pocketfed.edge_client.state import DeviceState, ModelWriter, default_state
 from pocketfed.edge_client.worker import LocalWorker
+from pocketfed.inputs.local import LocalData
 
 POLL_SECONDS = 5.0
 _COMMAND_SECONDS = 30.0
@@ -27,36 +31,87 @@ _COMMAND_SECONDS = 30.0
 log = logging.getLogger("pocketfed")
 
 
+@dataclass(frozen=True)
+class DeviceOptions:
+    """What a device's owner has chosen; `pocketfed.device` explains each."""
+
+    id: str
+    access: Access
+    state: DeviceState
+    threads: int = 1
+    when: Callable[[], bool] | None = None
+    secure_cohort: int | None = None
+    forever: bool = False
+    personalize: bool = False
+
+    @classmethod
+    def of(cls, access: Access, id: str | None, state: str | Path | None, **options: Any) -> "DeviceOptions":
+        """Checks them, and takes the id and the state folder from `access` where they are not given."""
+        if (name := access.id if id is None else id) is None:
+            raise PocketfedError("give the device an id, with --id ID or a device's join file")
+        folder = default_state(access) if state is None else Path(state)
+        chosen = cls(checked_name(name, "device id"), access, DeviceState(folder), **options)
+        if chosen.threads < 1:
+            raise PocketfedError(f"threads must be 1 or more, not {chosen.threads}")
+        return chosen
+
+
 def run_device(
-    device: str,
-    data: Path,
-    access: Access,
-    state: DeviceState,
+    options: DeviceOptions,
+    data: Path | None,
     *,
-    threads: int,
-    may_train: Callable[[], bool],
-    secure_cohort: int | None,
+    on_release: Callable[[int], None] = lambda round_number: None,
+    on_adapted: Callable[[], None] = lambda: None,
+    on_tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Takes part in a fleet until its run is finished."""
-    writer = ModelWriter(state)
-    worker = LocalWorker(
-        device=checked_name(device, "device id"),
-        data=data,
-        plans=PlanCache(state, threads=threads),
-        writer=writer,
-        may_train=may_train,
-        secure_cohort=secure_cohort,
-    )
-    try:
-        run_machines([(Device(worker, topics=Topics(access.fleet), device=device), access)])
-    finally:
-        writer.flush_or_warn()
+    """Takes part in a fleet until its run is finished, or for ever. An exception from `on_tick` ends it."""
+    if options.personalize and data is None:
+        raise PocketfedError("--personalize adapts the model to this device's data, so it needs --data")
+    writer, local = ModelWriter(options.state), None if data is None else LocalData(data)
+    personalizer: Personalizer | None = None
+
+    def released(round_number: int) -> None:
+        if personalizer is not None:
+            personalizer.wake()
+        on_release(round_number)
+
+    with Permission(options.when) as permission:
+        worker = LocalWorker(
+            device=options.id,
+            data=local,
+            plans=PlanCache(options.state, threads=options.threads),
+            writer=writer,
+            may_train=permission.is_granted,
+            secure_cohort=options.secure_cohort,
+            on_release=released,
+        )
+        if options.personalize and local is not None:
+            personalizer = Personalizer(
+                options.state,
+                local,
+                worker.busy,
+                device=options.id,
+                threads=options.threads,
+                may_train=permission.is_granted,
+                on_change=on_adapted,
+            )
+        else:
+            options.state.drop_personal()
+        topics = Topics(options.access.fleet)
+        machine = Device(worker, topics=topics, device=options.id, forever=options.forever)
+        with personalizer or contextlib.nullcontext():
+            try:
+                run_machines([(machine, options.access)], on_tick=on_tick)
+            finally:
+                writer.flush_or_warn()
 
 
 def run_rehearsed_devices(data: Mapping[str, Path], access: Access, state: DeviceState) -> None:
     """A device for each id, each with its own connection. They share a runtime, and keep no model."""
     topics, plans = Topics(access.fleet), PlanCache(state)
-    workers = {device: LocalWorker(device=device, data=path, plans=plans) for device, path in data.items()}
+    workers = {
+        device: LocalWorker(device=device, data=LocalData(path), plans=plans) for device, path in data.items()
+    }
     run_machines(
         [(Device(worker, topics=topics, device=device), access) for device, worker in workers.items()]
     )

@@ -24,7 +24,7 @@ _BYTES_A_VALUE = 30  # With its step, as text.
 def encode_score(score: Score) -> tuple[Answer, bytes]:
     """An answer to `evaluate`, and its content."""
     answer = Answer(examples=score.count, loss=rounded_loss(score.loss), accuracy=score.accuracy)
-    if answer.loss is None:
+    if answer.loss is None or not score.parts:
         return answer, b""
     sums = {name: _sparse(np.concatenate([part[name] for part in score.parts])) for name in score.sums}
     return answer, zlib.compress(json.dumps(sums, separators=(",", ":")).encode())
