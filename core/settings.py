@@ -95,6 +95,8 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         if len(clips := [f"training.{key}" for key in CLIPPING if getattr(self, key)]) > 1:
             raise RecordError(f"{' and '.join(clips)} cannot go together; keep one")
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
 
     @property
     def is_adam(self) -> bool:
@@ -127,10 +129,6 @@ class TrainingSettings:
         decay = self.option("weight_decay")
         return decay if decay or self.optimizer == "adamw" else None
 
-    def __post_init__(self) -> None:
-        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
-            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
-
     @property
     def targets(self) -> dict[str, float]:
         """The figures at which a run stops, by name."""
@@ -138,8 +136,11 @@ class TrainingSettings:
         return (self.target or {}) | accuracy
 
     def rate_in(self, round_number: int) -> float:
+        """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (round_number - 1)
+        return (self.learning_rate or usual) * self.learning_rate_decay ** (
+            min(round_number, self.rounds) - 1
+        )
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
