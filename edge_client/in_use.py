@@ -25,8 +25,11 @@ class ModelInUse:
             if self._state.has_model(finished=True):
                 self.id = PublishedModel.of(read_released(self._state).weights).id
 
-    def replace(self, plan: LoadedPlan, model: PublishedModel, round_number: int) -> None:
-        self._writer.keep_finished(ModelRecord(plan=plan.ref, round=round_number), model.weights, plan.blobs)
+    def replace(
+        self, plan: LoadedPlan, model: PublishedModel, round_number: int, threshold: float | None
+    ) -> None:
+        record = ModelRecord(plan=plan.ref, round=round_number, threshold=threshold)
+        self._writer.keep_finished(record, model.weights, plan.blobs)
         self.id = model.id
 
     def score(self, plan: LoadedPlan, split: LocalSplit, data: Path) -> Score | None:
@@ -62,4 +65,18 @@ class ModelInUse:
 def _question(manifest: Manifest) -> object:
     """What a model is asked. Two that are asked different things are neither better nor worse."""
     model, schema = manifest.model, manifest.schema
-    return model.task, model.label_shape, model.classes, schema.kind, schema.label, schema.label_names
+    window = schema.window
+    ahead = window and (
+        window.horizon * (window.period or 1),
+        [schema.numbers[at].name for at in window.forecast],
+    )
+    return (
+        model.task,
+        model.label_shape,
+        model.classes,
+        schema.kind,
+        schema.label,
+        schema.label_names,
+        schema.is_anomaly,
+        ahead,
+    )

@@ -107,7 +107,8 @@ def read_trained(folder: Path) -> TrainedModel:
     elif checkpoint.progress.best is not None:
         text += f", the best of {checkpoint.rounds_done:,}"
     text += "" if is_finished else "; the run has not finished"
-    return TrainedModel(plan.manifest, plan.model_graph, weights, number, is_finished, text)
+    threshold = release.threshold if release and release.round == number else checkpoint.threshold_of(number)
+    return TrainedModel(plan.manifest, plan.model_graph, weights, number, is_finished, text, threshold)
 
 
 def read_released(state: DeviceState) -> TrainedModel:
@@ -124,7 +125,7 @@ def _read_kept(state: DeviceState, *, finished: bool) -> TrainedModel:
     text = f"the model of round {record.round:,}"
     text += "" if finished else ", which is still in training: no run has finished on this device"
     graph = offer.unpack_graph(_blob(state, offer.graph))
-    return TrainedModel(offer.manifest, graph, weights, record.round, finished, text)
+    return TrainedModel(offer.manifest, graph, weights, record.round, finished, text, record.threshold)
 
 
 def _blob(state: DeviceState, ref: BlobRef) -> bytes:

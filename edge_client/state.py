@@ -18,11 +18,11 @@ from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import from_json, read_npz, to_json, to_npz, write_atomically
 from pocketfed.core.names import checked_name, escaped
-from pocketfed.core.records import Whole
+from pocketfed.core.records import Whole, since
 from pocketfed.runtime.manifest import BlobRef
 from pocketfed.runtime.plan import Offer
 
-_FORMAT: Literal[1] = 1
+_FORMAT = 2
 _FINISHED, _IN_TRAINING, _BLOBS = "last-model.npz", "training-model.npz", "plans"
 _DELAY_SECONDS = 2.0
 
@@ -33,9 +33,10 @@ log = logging.getLogger(__name__)
 class ModelRecord:
     """Which plan the kept weights belong to, and how many rounds had trained them."""
 
-    format: Literal[1] = _FORMAT
+    format: Literal[1, 2] = 1
     plan: BlobRef
     round: Whole
+    threshold: float | None = since(2, None)  # Of an anomaly detector's scores.
 
 
 class DeviceState:

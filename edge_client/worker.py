@@ -148,7 +148,7 @@ class LocalWorker:
         if task.withheld and self._in_use.id is not None:
             log.warning("the run's model is not as good as the one in use, which stays")
             return
-        self._in_use.replace(self._plan, model, task.round)
+        self._in_use.replace(self._plan, model, task.round, task.threshold)
         if task.kind == "release":
             log.info("now using the model of round %d", task.round)
         self._on_release(task.round)

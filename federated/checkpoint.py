@@ -78,6 +78,13 @@ class Checkpoint:
     def best_weights(self) -> Vector:
         return self.weights if self.earlier_weights is None else self.earlier_weights
 
+    def threshold_of(self, number: int) -> float | None:
+        """An anomaly detector's threshold in round `number`, if that is the best or the latest."""
+        best, latest = self.progress.best, self.progress.latest
+        if best is not None and best.round == number and best.measured is not None:
+            return best.measured.figures.get("threshold")
+        return (latest.scores or {}).get("threshold") if latest and latest.round == number else None
+
     def after(
         self,
         weights: Vector,

@@ -226,7 +226,9 @@ class FleetBackend(Backend):
             device for device, member in members.items() if member.online and device not in told
         ]:
             told.update(online)
-            task = dispatcher.task("finish", round=release.round, withheld=release.withheld)
+            task = dispatcher.task(
+                "finish", round=release.round, withheld=release.withheld, threshold=release.threshold
+            )
             yield from dispatcher.assign(task, online, lambda *_: None)
         charged = checkpoint.charged(self._machine.cost)
         yield Work(lambda: self._services.restate(charged))

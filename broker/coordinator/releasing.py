@@ -60,6 +60,7 @@ class Releaser:
             previous_loss=old.score.loss if old.score else None,
             previous_accuracy=old.score.accuracy if old.score else None,
             withheld=not is_better,
+            threshold=checkpoint.threshold_of(number),
         )
         rollbacks = checkpoint.progress.rollbacks
         self.index = yield Work(lambda: self._store.add(release, weights, rollbacks=rollbacks))
@@ -84,7 +85,8 @@ class Releaser:
         downlink = Downlink(self._manifest)
         downlink.publish(self._store.weights(release), final=True)
         blob, model = Blob.of(downlink.whole), downlink.model.id
-        return DeviceTask(token=model, kind="release", round=release.round, model=model, blob=blob.ref), blob
+        task = DeviceTask(token=model, kind="release", round=release.round, model=model, blob=blob.ref)
+        return replace(task, threshold=release.threshold), blob
 
     def _compare(
         self, checkpoint: Checkpoint, weights: Vector, number: int

@@ -90,6 +90,7 @@ class DeviceTask:
     clip: Positive | None = None
     in_use: bool = False  # With `evaluate`: not `model`, but the model that the device predicts with.
     withheld: bool = False  # With `finish`: keep `model` only if there is none in use.
+    threshold: Positive | None = None  # With `finish` or `release`: an anomaly detector's.
 
 
 def secure_terms(task: DeviceTask, plan: BlobRef, model: PublishedModel) -> bytes:

@@ -35,6 +35,7 @@ class Release:
     previous_loss: float | None = None
     previous_accuracy: Share | None = None
     withheld: bool = False
+    threshold: float | None = None  # Of an anomaly detector's scores.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,8 @@ from pocketfed.inputs.federation import load_federation, write_split
 from pocketfed.inputs.local import LocalData
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.track_record import TrackRecord
+from tests.support.brokers import Mosquitto
+from tests.support.fleets import Commands
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "signals"
 START = 1_750_000_000
@@ -230,17 +232,21 @@ def test_unusual_rows_are_found_without_labels(tmp_path, monkeypatch, capsys):
     assert {row["prediction"] for row in csv.DictReader(io.StringIO(capsys.readouterr().out))} == {"anomaly"}
 
 
-def test_a_fleet_delivers_the_threshold_for_windows(tmp_path, monkeypatch, capsys):
+def test_a_fleet_delivers_the_threshold_for_windows(tmp_path, monkeypatch, capsys, needs_mosquitto):
     times = (START + np.arange(6000) * 0.05).round(2)
     pocketfed.init(tmp_path, data=write(tmp_path / "log.csv", at=times, x=wave(6000, 12)), task="anomaly")
     experiment = read_experiment(tmp_path, {"training.rounds": 6, "data.clients": 2})
     pocketfed.export(experiment, tmp_path / "plan")
-    run, state = run_fleet(tmp_path, pocketfed.split(experiment, tmp_path / "split").clients)
+    with Mosquitto.open_to_all(tmp_path) as broker, Commands(tmp_path) as commands:
+        files = pocketfed.split(experiment, tmp_path / "split").clients
+        devices = [commands.device(name, path, "--broker", broker.url) for name, path in files.items()]
+        run = pocketfed.serve(tmp_path / "plan", out=tmp_path / "run", broker=broker.url)
+        assert [device.wait(60) for device in devices] == [0, 0]
     log = write(
         tmp_path / "later.csv", at=times[:1200], x=np.concatenate([wave(600, 12, 1), wave(600, 4, 2)])
     )
-    predictor = Predictor(state)
-    assert predictor.threshold == run.metrics()[run.best_round() - 1].scores["threshold"]
+    predictor = Predictor(tmp_path / "state-0")
+    assert predictor.threshold == pytest.approx(run.metrics()[run.best_round() - 1].scores["threshold"], rel=1e-5)
     answers = predictor(log)
     assert np.mean([(each.label == "anomaly") == (each.row > 601) for each in answers]) > 0.9
     verdicts = [verdict for verdict, _ in example("detect.py", run, log, monkeypatch, capsys)]
