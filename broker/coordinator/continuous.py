@@ -88,8 +88,8 @@ class ContinuousBackend(FleetBackend):
             self.releaser.index,
         )
         new_data, improved = number if self._has_new_data else index.new_data, index.improved
-        is_last = number - max(new_data, 1) + 1 >= training.rounds or training.is_on_target(
-            checkpoint.latest().test_accuracy
+        is_last = number - max(new_data, 1) + 1 >= training.rounds or checkpoint.latest().is_on_target(
+            training.targets
         )
         if is_last or training.evaluates(number) or self.is_finished(checkpoint):
             self.enter(Phase.RELEASING, "comparing the new model with the one in use")

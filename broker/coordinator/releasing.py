@@ -10,14 +10,15 @@ from pocketfed.federated.aggregator import Aggregator
 from pocketfed.federated.backend import Script, Work
 from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.compression.levels import Downlink
-from pocketfed.federated.evaluation import BestRound, Evaluation
+from pocketfed.federated.evaluation import BestRound, ClientScore, Evaluation
+from pocketfed.federated.metrics import figure_of
 from pocketfed.federated.runs.releases import Release, ReleaseIndex
 
 if TYPE_CHECKING:
     from pocketfed.broker.coordinator.backend import Dispatcher, Services
 
 # Whoever runs a plan to its end has asked for its model, so that is withheld only if it is clearly worse.
-_FINAL_ACCURACY_MARGIN, _FINAL_LOSS_MARGIN = 0.02, 0.05
+_FINAL_MARGIN, _FINAL_ERROR_MARGIN = 0.02, 0.05
 
 
 class Releaser:
@@ -34,19 +35,8 @@ class Releaser:
         """Releases `weights`, of round `number`, if they are no worse than the model in use."""
         yield from self._dispatcher.publish(weights, final=True)
         new, old = yield from self._compare(checkpoint, weights, number)
-        parts, is_comparable = (
-            old.parts,
-            self._aggregator.shares_scores and self._manifest.schema.has_validation,
-        )
-        if is_final:
-            parts = tuple(
-                replace(
-                    part,
-                    loss=part.loss * (1 + _FINAL_LOSS_MARGIN),
-                    accuracy=part.accuracy and max(0.0, part.accuracy - _FINAL_ACCURACY_MARGIN),
-                )
-                for part in parts
-            )
+        parts = tuple(map(_with_margin, old.parts)) if is_final else old.parts
+        is_comparable = self._aggregator.shares_scores and self._manifest.schema.has_validation
         if parts:
             is_better = BestRound(number, parts).is_matched_by(new.parts, asked=old.asked)
         else:  # Where a comparison was to be had and nobody gave one, the model in use stays.
@@ -117,3 +107,22 @@ class Releaser:
         return Evaluation(on_server), Evaluation(
             (yield Work(lambda: evaluate(self._store.weights(current)))), asked=1
         )
+
+
+def _with_margin(score: ClientScore) -> ClientScore:
+    def lowered(value: float | None) -> float | None:
+        if value is None or score.criterion is None:
+            return None
+        return (
+            value * (1 + _FINAL_ERROR_MARGIN)
+            if figure_of(score.criterion).is_error
+            else value - _FINAL_MARGIN
+        )
+
+    return replace(
+        score,
+        loss=score.loss * (1 + _FINAL_ERROR_MARGIN),
+        accuracy=score.accuracy and max(0.0, score.accuracy - _FINAL_MARGIN),
+        pooled=lowered(score.pooled),
+        without=lowered(score.without),
+    )
