@@ -18,6 +18,7 @@ from pocketfed.inputs.formats.labels import guess_task
 from pocketfed.inputs.formats.signal import as_table, forecast_names
 from pocketfed.inputs.parsing.categories import listed
 from pocketfed.inputs.reading import FORMATS, kind_of, load_own_data
+from pocketfed.inputs.recognition import with_names
 from pocketfed.inputs.signal_clients import usual_clients
 from pocketfed.starter.association import giveaways
 from pocketfed.starter.columns import ColumnChoices, examine_table
@@ -111,7 +112,8 @@ class Findings:
         schema = self.federation.schema
         for column in schema.columns:
             if column.cycles:
-                yield f"From the time in {column.name!r}: {', '.join(map(_CYCLE_NAMES.__getitem__, column.cycles))}."
+                cycles = ", ".join(_CYCLE_NAMES[cycle] for cycle in column.cycles)
+                yield f"From the time in {column.name!r}: {cycles}."
             elif column.cycles is not None and not schema.window:
                 yield f"{column.name!r} only orders the rows: it spans too little to learn a cycle from."
         for values in dict.fromkeys(each.values for each in schema.missing):
@@ -140,8 +142,10 @@ class Findings:
 def examine(data: DataSettings, task: Task | None, *, single_rows: bool = False) -> Findings:
     """Completes `data`, whose paths are the user's own, and reads all of it as a run will."""
     path, choices, hints = Path(data.path or ""), ColumnChoices(), list[str]()
+    needs_table = data.label is not None or task in ("forecast", "anomaly") or bool(data.window)
+    kind = kind_of(path, has_label=needs_table, data=data)
+    data = with_names(data, kind, FORMATS[kind].files(path), path)
     asked, (plain, plain_task) = data, as_table(data, task)
-    kind = kind_of(path, has_label=data.label is not None or plain_task == "anomaly" or bool(data.window))
     if kind == "table":
         data, choices, hints = examine_table(
             FORMATS[kind].files(path), plain, needs_label=plain_task != "anomaly"
@@ -158,6 +162,10 @@ def examine(data: DataSettings, task: Task | None, *, single_rows: bool = False)
     data = FORMATS[kind].suggest(data, source)
     if data.scaling is not None:  # It changes the schema.
         source = _load(data, task)
+    if source.owners is None and data.name_pattern:
+        hints.append(
+            'If a part of the names says whose file it is, give --name-pattern "{label}_{client}_*".'
+        )
     if source.owners is None and data.window:
         data = dataclasses.replace(data, clients=usual_clients(source))
     elif source.owners is None:
