@@ -25,6 +25,13 @@ _UNARY = (Op.ABS, Op.NEG, Op.CEIL, Op.FLOOR, Op.ROUND, Op.LOGICAL_NOT)
 _FUNCTIONS = (Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.TANH)
 _BINARY = (Op.ADD, Op.SUB, Op.MUL, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.MAXIMUM, Op.MINIMUM, Op.SQUARED_DIFFERENCE)
 _LOGICAL = (Op.LOGICAL_AND, Op.LOGICAL_OR, Op.BITWISE_XOR, Op.RIGHT_SHIFT, *arithmetic.COMPARISONS)
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def _dense_cross_entropy(logits: Value, truth: Value) -> tuple[Value, Value]:
+    return 0 - reduce_sum(truth * _log_softmax(logits), [-1]), _softmax(logits) - truth
+
+
 RULES |= {op.name.title().replace("_", ""): functools.partial(unary, op) for op in _UNARY + _FUNCTIONS}
 RULES |= {op.name.title().replace("_", ""): lambda a, b, op=op: binary(op, a, b) for op in _BINARY + _LOGICAL}
 
@@ -145,7 +152,7 @@ def _log_softmax(x: Value) -> Value:
 def _cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     """Returns each example's loss, and the gradient of that loss with respect to the logits."""
     truth = arithmetic.one_hot(labels, logits.shape[-1])
-    return 0 - reduce_sum(truth * _log_softmax(logits), [-1]), _softmax(logits) - truth
+    return _dense_cross_entropy(logits, truth)
 
 
 RULES |= {
