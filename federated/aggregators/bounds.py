@@ -31,7 +31,12 @@ class UpdateSize:
 
 def growth(examples: int, training: TrainingSettings) -> float:
     """SGD's noise, and so an update's norm, grows with steps and shrinks with batch size."""
-    return math.sqrt(training.steps_for(examples) / training.batch_for(examples))
+    steps = training.steps_for(examples)
+    if training.is_adaptive:
+        # Steps are as long at any batch size. They add up to between the root of their number and all of it.
+        return math.pow(steps, 0.75)
+    gain = min((steps + 1) / 2, 1 / (1 - training.option("momentum")))  # Momentum takes steps to build up.
+    return gain * math.sqrt(steps / training.batch_for(examples))
 
 
 def measure(update: Vector, examples: int, training: TrainingSettings, trainable_size: int) -> UpdateSize:
