@@ -10,6 +10,7 @@ from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import Experiment, as_experiment
 from pocketfed.extras import require
 from pocketfed.federated.round_metrics import Observer
+from pocketfed.federated.runs.folder import CHECKPOINT, Run
 from pocketfed.inputs.federation import load_federation
 
 if TYPE_CHECKING:
@@ -17,10 +18,22 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    experiment: str | Path | Experiment, observer: Observer, *, clients: Any = None, test: Any = None
+    experiment: str | Path | Experiment,
+    observer: Observer,
+    *,
+    clients: Any = None,
+    test: Any = None,
+    out: Path | None = None,
 ) -> "Setup":
     """Returns the experiment ready to run. TFF is slow to import, so the file and data are checked first."""
     experiment = as_experiment(experiment)
+    if (
+        out is not None
+        and (out / CHECKPOINT).is_file()
+        and _ignored_compile(Run(out))
+        and experiment.settings.model.file
+    ):
+        experiment = experiment.changed({"model.use_compile": False})
     require("workstation")
     if clients is None:
         if test is not None:
@@ -37,6 +50,13 @@ def prepare(
 
     observer.activity("compiling the model")
     return set_up(experiment, federation)
+
+
+def _ignored_compile(run: Run) -> bool:
+    """Whether `run` is to be resumed, and was begun by the release on Keras 2, which ignored `compile()`."""
+    with contextlib.suppress(PocketfedError):  # Opening the run reports what is wrong with it.
+        return (run.plan().keras_version or "").startswith("2.") and run.checkpoint().rounds_done > 0
+    return False
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import pocketfed
+from pocketfed.core.records import with_values
+from pocketfed.runtime.plan import read_manifest, rewrite_manifest
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes
 
@@ -65,6 +67,25 @@ def test_its_simulation_resumes_and_is_packaged(stored):
     packaged = keras.saving.load_model(stored / "app" / "model.keras")
     for found, trained in zip(packaged.get_weights(), run.weights(), strict=True):
         np.testing.assert_array_equal(found, trained)
+
+
+def test_its_simulation_resumes_with_a_model_whose_compile_it_ignored(stored):
+    reference = shutil.copytree(stored, stored.with_name("reference"))
+    code = stored / "model.py"
+    compiled = "\n    model.compile('lion', 'hinge')\n    return model\n"
+    code.write_text(code.read_text().replace("return", "model =").rstrip() + compiled)
+    # As if the run had begun with this code.
+    unchanged = pocketfed.read_experiment(stored).changed({"model.use_compile": False})
+    pocketfed.export(unchanged, stored / "again")
+    manifest = pocketfed.Run(stored / "simulation").manifest()
+    digest = read_manifest(stored / "again").origin.model_code
+    rewrite_manifest(with_values(manifest, {"origin.model_code": digest}), stored / "simulation" / "plan")
+    found, expected = (
+        pocketfed.simulate(pocketfed.read_experiment(each, {"training.rounds": 4}), each / "simulation")
+        for each in (stored, reference)
+    )
+    assert found.manifest().format == 1
+    assert found.metrics()[3].train_loss == expected.metrics()[3].train_loss
 
 
 def test_its_simulation_does_not_resume_with_another_model(stored):

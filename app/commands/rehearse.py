@@ -45,7 +45,7 @@ def rehearse(
     if broker is None:
         require("server")
     access = None if broker is None else resolve_access(broker=broker, join=None, fleet=None)
-    setup = prepare(experiment, observer)
+    setup = prepare(experiment, observer, out=Path(out))
     from pocketfed.tff_pipeline.export import make_plan
 
     run_rehearsal(

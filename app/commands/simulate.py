@@ -45,7 +45,7 @@ def simulate(
     if central:
         experiment = Experiment(_central(experiment.settings, Path(out)), experiment.folder)
         clients = None if clients is None else _pooled(clients)
-    setup = prepare(experiment, observer, clients=clients, test=test)
+    setup = prepare(experiment, observer, clients=clients, test=test, out=Path(out))
     settings, data = setup.settings, setup.federation
     is_scored = data.source.test is not None or (data.schema.has_validation and not settings.privacy.is_on)
     if settings.training.target_accuracy is not None and not is_scored:

@@ -122,9 +122,9 @@ class CellResult:
     @property
     def best_rate_is_at_edge(self) -> bool:
         """Whether a rate outside the grid might have done better."""
-        rates = {each.trial.training.learning_rate for each in self.trial_results}
+        rates = {each.trial.training.rate_in(1) for each in self.trial_results}
         best = self.best.trial
-        return RATE in best.rates and best.training.learning_rate in (min(rates), max(rates))
+        return RATE in best.rates and best.training.rate_in(1) in (min(rates), max(rates))
 
 
 def read_cell(cell: Cell) -> CellResult:

@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pocketfed.core.errors import PocketfedError, explained
-from pocketfed.core.experiment import in_effect
+from pocketfed.core.experiment import as_settled, in_effect
 from pocketfed.core.files import remove_drafts, to_json, to_npz, write_atomically
 from pocketfed.core.records import differences, plain
 from pocketfed.core.settings import Settings
@@ -146,6 +146,7 @@ def _resumed(run: Run, wanted: Plan, record: RunRecord, min_devices: int | None)
 def require_same_settings(run: Run, wanted: Settings) -> None:
     """Refuses to go on with `run` if an experiment's settings differ from those that it was started with."""
     stored = run.manifest().settings
+    wanted = as_settled(wanted, stored)
     fleet = dataclasses.replace(
         wanted.fleet, min_devices=wanted.fleet.min_devices or stored.fleet.min_devices
     )
