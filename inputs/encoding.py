@@ -14,9 +14,10 @@ from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
 from pocketfed.inputs.formats.images import uncropped_images
 from pocketfed.inputs.formats.labels import targets
+from pocketfed.inputs.formats.named import OutputDescription, describe_outputs, for_predicting
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.model_spec import ModelSpec
-from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Scaling, Schema
+from pocketfed.runtime.schema import MAX_DEVIATIONS, Column, Kind, Part, Scaling, Schema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class Description:
     label_names: tuple[str, ...]
     target: Scaling | None
     targets: tuple[Scaling, ...] = since(2, ())
+    parts: tuple[Part, ...] = since(2, ())
+    extra_outputs: tuple[OutputDescription, ...] = since(2, ())
 
 
 def encode(stored: Examples, schema: Schema, spec: ModelSpec) -> Examples:
@@ -72,6 +75,8 @@ def features(x: Array, schema: Schema) -> Array:
 
 def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
     """Writes a packaged model's schema.json, and its labels.txt if there are classes."""
+    extra_outputs = describe_outputs(schema, spec)
+    schema, spec = for_predicting(schema, spec)
     has_classes = spec.task != "regression" and not FORMATS[schema.kind].predicts_tokens
     names = class_labels(schema, spec) if has_classes else ()
     description = Description(
@@ -87,6 +92,8 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path) -> None:
         label_names=names,
         target=schema.target,
         targets=schema.targets,
+        parts=schema.parts,
+        extra_outputs=extra_outputs,
     )
     write_atomically(folder / "schema.json", to_json(description))
     if names:

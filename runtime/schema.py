@@ -35,6 +35,16 @@ class Column:
         return len(self.categories) if self.scaling is None else 1
 
 
+@dataclass(frozen=True)
+class Part:
+    """One of several named arrays, which are flattened and joined in this order."""
+
+    name: str
+    shape: tuple[Count, ...]
+    is_pixels: bool = False
+    is_label: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     kind: Kind = "arrays"
@@ -47,6 +57,7 @@ class Schema:
     holdout: Holdout = 0.0
     # Arrays: one scaling for each position along the last axis, or none.
     channels: Annotated[tuple[Scaling, ...], at_most(MAX_COLUMNS)] = ()
+    parts: Annotated[tuple[Part, ...], at_most(MAX_COLUMNS)] = since(2, ())
     # Images: height, width and colours as stored. With `crop`, the model sees a whitened square of that.
     image_shape: tuple[Side, ...] = ()
     crop: Count | None = None

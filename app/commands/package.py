@@ -14,6 +14,7 @@ from pocketfed.edge_client.plans import read_trained
 from pocketfed.extras import require
 from pocketfed.federated.runs.folder import Run
 from pocketfed.inputs.encoding import write_description
+from pocketfed.inputs.formats.named import row_positions
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,14 @@ def package(
     from pocketfed.models.compiler.compile import package_model
 
     with new_folder(out) as draft:
-        package_model(plan.saved_keras, plan.manifest.model, trained.weights, draft, quantize=quantize)
+        package_model(
+            plan.saved_keras,
+            plan.manifest.model,
+            trained.weights,
+            draft,
+            quantize=quantize,
+            positions=row_positions(plan.manifest.schema, plan.manifest.model),
+        )
         write_description(plan.manifest.schema, plan.manifest.model, draft)
     log.log(logging.INFO if trained.is_finished else logging.WARNING, "packaged %s", trained.description)
     return sorted(out.iterdir())

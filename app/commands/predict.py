@@ -7,10 +7,10 @@ import csv
 import itertools
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from pocketfed.edge_client.plans import read_trained
 from pocketfed.edge_client.state import find_state
 from pocketfed.inputs.encoding import class_labels, encode_inputs
 from pocketfed.inputs.formats.labels import in_label_units
+from pocketfed.inputs.formats.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.formats.text import token_text
 from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.inputs.reading import RawInputs, read_inputs
@@ -39,7 +40,8 @@ class Prediction:
 
     `label` is a class's name, a quantity in the label's own units, or the character that follows a line of
     text; it is a list where each example has several labels. `confidence` is the probability of a single
-    class. `outputs` holds all the probabilities, or all the quantities.
+    class. `outputs` holds all the probabilities, or all the quantities. `others` holds the label that
+    each further output of the model gives, by that output's name.
     """
 
     file: Path | None
@@ -47,6 +49,7 @@ class Prediction:
     label: str | float | list[str] | list[float]
     confidence: float | None
     outputs: Array = field(repr=False)
+    others: Mapping[str, str | float | list[str] | list[float]] = field(default_factory=dict)
 
 
 class Predictor:
@@ -62,6 +65,9 @@ class Predictor:
         log.log(logging.INFO if trained.is_finished else logging.WARNING, "using %s", trained.description)
         self._schema, self._spec = trained.manifest.schema, trained.manifest.model
         self._runtime, self._weights = Runtime(trained.graph, self._spec), trained.weights
+        self._others = describe_outputs(self._schema, self._spec)
+        self._positions = row_positions(self._schema, self._spec)
+        self._schema, self._spec = for_predicting(self._schema, self._spec)
         self._continues_text = self._schema.kind == "text" and self._spec.task == "tokens"
         self._names = class_labels(self._schema, self._spec)
         if self._continues_text:
@@ -77,17 +83,20 @@ class Predictor:
                 x = encode_inputs(inputs.x, self._schema, self._spec)
             for start in range(0, len(x), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
-                outputs = self._outputs(x[part])
-                for row, answer, scores in zip(
-                    inputs.rows[part], self._answers(outputs), outputs, strict=True
+                outputs, others = self._outputs(x[part])
+                for row, answer, scores, extra in zip(
+                    inputs.rows[part], self._answers(outputs), outputs, others, strict=True
                 ):
-                    yield Prediction(inputs.file, row, *answer, scores)
+                    yield Prediction(inputs.file, row, *answer, scores, extra)
 
-    def _outputs(self, x: Array) -> Array:
-        outputs = self._runtime.infer(self._weights, x)
+    def _outputs(self, x: Array) -> tuple[Array, list[dict[str, Any]]]:
+        whole = x if self._positions is None else x[:, self._positions]
+        outputs, *rest = self._runtime.infer_all(self._weights, whole)
+        answers = {each.name: each.answers(values) for each, values in zip(self._others, rest, strict=True)}
+        others = [{name: column[row] for name, column in answers.items()} for row in range(len(x))]
         if self._continues_text:
             outputs = outputs[np.arange(len(x)), np.count_nonzero(x != PADDING_TOKEN, axis=1) - 1]
-        return in_label_units(outputs, self._schema)
+        return in_label_units(outputs, self._schema), others
 
     def _answers(
         self, outputs: Array
@@ -129,12 +138,24 @@ def main(data: Path, model: Path | None, fleet: str | None) -> None:
     with showing_notices():
         predictions = Predictor(model, fleet=fleet).stream(data)
         first = list(itertools.islice(predictions, 1))  # So that a file that does not fit prints no header.
-        writer.writerow(["file", "row", "prediction", "confidence"])
+        writer.writerow(
+            [
+                "file",
+                "row",
+                "prediction",
+                "confidence",
+                *(as_cell(name) for each in first for name in each.others),
+            ]
+        )
         writer.writerows(map(_cells, itertools.chain(first, predictions)))
 
 
-def _cells(prediction: Prediction) -> tuple[str, int, str, str]:
-    labels = prediction.label if isinstance(prediction.label, list) else [prediction.label]
-    answer = " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)
+def _cells(prediction: Prediction) -> list[str | int]:
     confidence = "" if prediction.confidence is None else f"{prediction.confidence:.4f}"
-    return as_cell(str(prediction.file)), prediction.row, answer, confidence
+    answer, *others = map(_answer_cell, (prediction.label, *prediction.others.values()))
+    return [as_cell(str(prediction.file)), prediction.row, answer, confidence, *others]
+
+
+def _answer_cell(answer: str | float | list[str] | list[float]) -> str:
+    labels = answer if isinstance(answer, list) else [answer]
+    return " ".join(as_cell(label) if isinstance(label, str) else f"{label:.8g}" for label in labels)

@@ -4,6 +4,7 @@ import dataclasses
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from pocketfed.inputs.formats.base import (
     standardised,
 )
 from pocketfed.inputs.formats.labels import class_names, targets
+from pocketfed.inputs.formats.named import as_x_and_y, find_parts, part_features
 from pocketfed.inputs.parsing.categories import has_lookalikes
 from pocketfed.inputs.parsing.files import Omissions, has_suffix
 from pocketfed.runtime.schema import MAX_COLUMNS, Scaling, Schema
@@ -36,14 +38,17 @@ class ArraysFormat(Format):
     settings = ("scaling", "classes")
 
     def load(self, files: Sequence[Path], root: Path, data: DataSettings, task: Task | None) -> Source:
-        parts, owners = zip(*map(read_arrays, files), strict=True)
+        named_arrays = _named_arrays(files[0])
+        if named_arrays.parts:
+            data.refuse(("scaling",), "has no use with named arrays; scale them inside the model")
+        parts, owners = zip(*(read_arrays(file, named_arrays) for file in files), strict=True)
         examples = joined(parts, root)
         x, y = examples.x, examples.y
         with explained(root):
             found = np.unique(y).tolist() if y.dtype.kind == "U" else []
             exact = has_lookalikes(found) or has_lookalikes(data.classes)
             names = class_names(found, data, exact=exact) if found or data.classes else ()
-            schema = Schema(label_names=names, exact_labels=exact)
+            schema = dataclasses.replace(named_arrays, label_names=names, exact_labels=exact)
             if found:
                 examples = Examples(x, targets(y, schema))
             shape = (*x.shape[1:], 1) if x.ndim == 3 else x.shape[1:]
@@ -70,11 +75,17 @@ class ArraysFormat(Format):
         return Source(schema, examples, owners=clients, file_sizes=[len(part) for part in parts])
 
     def read(self, file: Path, root: Path, schema: Schema, omissions: Omissions | None) -> Iterator[Examples]:
-        yield read_arrays(file)[0]
+        yield read_arrays(file, schema)[0]
 
     def read_unlabelled(self, file: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
-        x = _read(file, "x")["x"]
+        x = _read(file, schema, "x")["x"]
         yield UnlabelledBlock(file, range(len(x)), x)
+
+    def from_python(self, items: Sequence[Any], schema: Schema) -> Array | None:
+        if not schema.parts or not all(isinstance(item, Mapping) for item in items):
+            return None
+        rows = [{name: np.asarray(value)[None] for name, value in item.items()} for item in items]
+        return np.concatenate([as_x_and_y(row, schema)["x"] for row in rows])
 
     def fit(self, schema: Schema, source: Source, rows: Array) -> Schema:
         x, count = source.examples.x, len(schema.channels)
@@ -83,6 +94,8 @@ class ArraysFormat(Format):
         return dataclasses.replace(schema, channels=tuple(map(fit_scaling, channels)))
 
     def features(self, x: Array, schema: Schema) -> Array:
+        if schema.parts:
+            return part_features(x, schema)
         if not schema.channels:
             return x
         x = x.reshape(-1, 1) if x.ndim == 1 else x
@@ -92,6 +105,8 @@ class ArraysFormat(Format):
         return standardised(x, schema.channels)
 
     def suggest(self, data: DataSettings, source: Source) -> DataSettings:
+        if source.schema.parts:
+            return data
         return dataclasses.replace(data, scaling="pixels" if source.schema.image_shape else "standard")
 
 
@@ -107,9 +122,9 @@ def load_files(data_format: Format, schema: Schema, roots: Mapping[Path, Path], 
     return Source(schema, examples, file_sizes=[sum(map(len, blocks)) for blocks in parts])
 
 
-def read_arrays(path: Path) -> tuple[Examples, Array | None]:
+def read_arrays(path: Path, schema: Schema | None = None) -> tuple[Examples, Array | None]:
     """Returns the examples, whose labels may be text, and their owners if the file names them."""
-    arrays = _read(path, "x", "y")
+    arrays = _read(path, schema or Schema(), "x", "y")
     x, y, owners = arrays["x"], arrays["y"], arrays.get("client")
     with explained(path):
         if y.dtype.kind not in "biufU" or y.ndim == 0:
@@ -121,13 +136,25 @@ def read_arrays(path: Path) -> tuple[Examples, Array | None]:
     return Examples(x, y), None if owners is None else owners.ravel()
 
 
-def _read(path: Path, *needed: str) -> dict[str, Array]:
+def _named_arrays(path: Path) -> Schema:
+    stored = _stored(path)
+    with explained(path):
+        parts, label = find_parts(stored)
+    return Schema(parts=parts, label=label)
+
+
+def _stored(path: Path) -> dict[str, Array]:
     try:
-        stored = read_npz(path)
+        return read_npz(path)
     except (RuntimeError, SyntaxError, TypeError, OverflowError, tokenize.TokenError) as fault:
         raise PocketfedError(f"{path}: damaged ({fault})") from fault  # In the zip's or an array's header.
-    arrays = {name.lower(): array for name, array in stored.items()}
+
+
+def _read(path: Path, schema: Schema, *needed: str) -> dict[str, Array]:
+    stored = _stored(path)
     with explained(path, UnicodeDecodeError):
+        stored = as_x_and_y(stored, schema)
+        arrays = {name.lower(): array for name, array in stored.items()}
         if len(arrays) < len(stored) or not arrays.keys() >= set(needed):
             names = " and one named ".join(needed)
             raise PocketfedError(f"needs one array named {names}, but has {list(stored)!r:.200}")
