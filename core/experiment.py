@@ -1,5 +1,6 @@
 """Reading an experiment file, and refusing keys that the other settings leave without effect."""
 
+import dataclasses
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.records import read_record, with_values
-from pocketfed.core.settings import OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
+from pocketfed.core.settings import CLIPPING, OPTIMIZER_OPTIONS, OPTION_KEYS, Settings, TrainingSettings
 
 MAX_FILE_BYTES = 2**20
 
@@ -103,6 +104,20 @@ def unused_keys(settings: Settings) -> set[str]:
 def in_effect(settings: Settings) -> Settings:
     """A copy with the default for each unused key, by which to compare a stored run's settings."""
     return with_values(settings, {key: default_of(settings, key) for key in unused_keys(settings)})
+
+
+def as_settled(wanted: Settings, stored: Settings) -> Settings:
+    """`wanted` as its plan would record it, if what it leaves to the model and the data is as in `stored`."""
+    ours, theirs = wanted.training, stored.training
+    left_open = []
+    if wanted.model.file and wanted.model.use_compile:
+        keys = ("optimizer", "learning_rate", *OPTION_KEYS, *CLIPPING)
+        clips = CLIPPING if any(getattr(ours, key) for key in CLIPPING) else ()
+        left_open = [key for key in keys if getattr(ours, key) is None and key not in clips]
+    if ours.class_weight == "balanced" and theirs.class_weight:
+        left_open.append("class_weight")
+    training = dataclasses.replace(ours, **{key: getattr(theirs, key) for key in left_open})
+    return dataclasses.replace(wanted, training=training.settled())
 
 
 def default_of(settings: Settings, key: str) -> object:

@@ -115,11 +115,9 @@ class TrainingSettings:
         values: dict[str, Any] = dict.fromkeys(OPTION_KEYS)
         values |= {key: type(usual)(self.option(key)) for key, usual in OPTIMIZER_OPTIONS[name].items()}
         values |= {"optimizer": None if name == "sgd" else name, "learning_rate": self.rate_in(1)}
-        return dataclasses.replace(self, **values | {"weight_decay": self._decay_to_record()})
-
-    def _decay_to_record(self) -> float | None:
-        decay = self.option("weight_decay")
-        return decay if decay or self.optimizer == "adamw" else None
+        if name != "adamw":
+            values["weight_decay"] = values["weight_decay"] or None
+        return dataclasses.replace(self, **values)
 
     def rate_in(self, round_number: int) -> float:
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1

@@ -28,6 +28,15 @@ class TensorSpec:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class ExtraOutput:
+    """An output beside the main one. Its labels are the column or the array of the same name."""
+
+    name: str
+    task: Task
+    loss: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     """A model's tensors in the order of Keras's `get_weights()`, and the form of one example.
@@ -46,6 +55,7 @@ class ModelSpec:
     batch_size: BatchSize = 10
     loss: str | None = since(2, None)  # The name of the loss from `compile()`, unless it is the task's own.
     has_constraints: bool = since(2, False)  # Then the graph takes `ends_batch`, even under plain SGD.
+    extra_outputs: tuple[ExtraOutput, ...] = since(2, ())
 
     @property
     def label_dtype(self) -> Literal["float32", "int32"]:

@@ -142,6 +142,11 @@ class Runtime:
         """Probabilities, or values for regression."""
         return self._run_in_blocks("infer", weights, x=self._inputs(x))["predictions"]
 
+    def infer_all(self, weights: Vector, x: Array) -> list[Array]:
+        """As `infer`, for the main output and then for each of the spec's `extra_outputs`."""
+        found = self._run_in_blocks("infer", weights, x=self._inputs(x))
+        return [found["predictions"], *(found[f"predictions_{at}"] for at in range(1, len(found)))]
+
     @functools.cached_property
     def _interpreter(self) -> Interpreter:
         return load_interpreter(self._content, threads=self._threads)

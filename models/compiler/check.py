@@ -22,11 +22,13 @@ from pocketfed.runtime.signatures import Runtime
 _TOLERANCE, _MAX_TOLERANCE = 1e-3, 0.1
 _CHAINED_TOLERANCE, _MAX_CHAINED_TOLERANCE = 1e-2, 0.3
 _PERTURBATION, _NOISE_MARGIN = 4e-6, 4
+_ONLY_ROUNDING, _ROUNDING_MARGIN = 0.1, 10
 _ROWS = 6
 _ATTEMPTS = 4
 _SEED = 1
 _REMEDY = (
-    "freeze or replace that layer, and if it is a custom one, see that it treats each example on its own"
+    "freeze or replace that layer. If the model has custom layers or losses, see that they treat each "
+    "example on its own"
 )
 
 
@@ -42,7 +44,8 @@ def check_model(learner: Learner, content: bytes, sample: Examples) -> None:
     for steps in (1, max(3, runtime.steps_per_call + 1)):
         for attempt in range(_ATTEMPTS):
             rows = labelled.take(np.arange(size * steps) + attempt * size, mode="wrap")
-            if (fault := _disagreement(learner, runtime, reference, sample.take(rows), steps)) is None:
+            fault = _disagreement(learner, runtime, reference, sample.take(rows), steps)
+            if fault is None:
                 break
         else:
             raise PocketfedError(f"the compiled model disagrees with Keras: {fault}; {_REMEDY}")
@@ -79,7 +82,12 @@ def _disagreement(
             np.float32
         )
         noise = errors_of(reference.train(perturbed, batches, learning_rate=rate, proximal=proximal))
-        excess = errors / np.minimum(least + _NOISE_MARGIN * noise, most)
+        allowed = np.minimum(least + _NOISE_MARGIN * noise, most)
+        # Batch normalisation can magnify the rounding in a gradient that is really zero until it looks real.
+        is_rounding = noise > _ONLY_ROUNDING
+        if is_rounding.mean() < 0.5:
+            allowed[is_rounding] = _ROUNDING_MARGIN * noise[is_rounding]
+        excess = errors / allowed
         if not excess.max() <= 1:
             name = spec.tensors[list(spec.layout())[excess.argmax()]].name
             after = f" after {steps} steps" * (steps > 1)

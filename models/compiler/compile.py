@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketfed.core.arrays import Vector
+from pocketfed.core.arrays import Array, Vector
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
 from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir.arithmetic import is_faster_factored, low_rank
 from pocketfed.models.compiler.ir.graph import Graph, Op, UnsupportedError, Value, constant, emit, placeholder
 from pocketfed.models.compiler.ir.passes import FILTER_AXES, optimise
-from pocketfed.models.compiler.ir.shaping import concatenate, reshape, split, stack, unstack
+from pocketfed.models.compiler.ir.shaping import concatenate, gather, reshape, split, stack, unstack
 from pocketfed.models.compiler.translation import Translator
 from pocketfed.models.training.archive import scoring_graph, with_weights
 from pocketfed.models.training.learner import SPLIT_BATCH_NORM, Learner
@@ -56,17 +56,32 @@ def compile_model(learner: Learner) -> bytes:
         raise PocketfedError(f"the model {error}") from error
     evaluate = Graph(both.inputs, {name: both.outputs[name] for name in ("loss", "correct")})
     unlabelled = {name: value for name, value in both.inputs.items() if name != "y"}
-    infer = Graph(unlabelled, {"predictions": both.outputs["predictions"]})
+    infer = Graph(unlabelled, _predictions(both.outputs))
     return write_model({"train": train, "evaluate": evaluate, "infer": infer})
 
 
-def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Path, *, quantize: bool) -> None:
-    """Writes model.tflite, which predicts for one example, and model.keras into the folder `out`."""
+def package_model(
+    saved_keras: bytes,
+    spec: ModelSpec,
+    weights: Vector,
+    out: Path,
+    *,
+    quantize: bool,
+    positions: Array | None = None,
+) -> None:
+    """Writes model.tflite, which predicts for one example, and model.keras into the folder `out`.
+
+    With `positions`, the file takes a shorter row, and finds each place of the whole row at its position.
+    """
     trained = spec.unpack(weights)
     example = _example_inputs(spec, 1)
+    x = example["x"]
+    if positions is not None:
+        x = placeholder((1, int(positions.max()) + 1))
+        example["x"] = gather(x, constant(positions, np.int32), 1)
     tensors = {f"weight_{index}": constant(tensor, np.float32) for index, tensor in trained.items()}
     scores = Translator(scoring_graph(saved_keras), trains=False)(tensors | example)
-    graph = optimise(Graph({"x": example["x"]}, {"predictions": scores["predictions"]}), "serving_default")
+    graph = optimise(Graph({"x": x}, _predictions(scores)), "serving_default")
     files = {
         "model.tflite": write_model({"serving_default": _quantise_weights(graph) if quantize else graph}),
         "model.keras": with_weights(saved_keras, trained),
@@ -74,6 +89,10 @@ def package_model(saved_keras: bytes, spec: ModelSpec, weights: Vector, out: Pat
     for name, content in files.items():
         with explained(f"cannot write {out / name}"):
             write_atomically(out / name, content)
+
+
+def _predictions(outputs: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in outputs.items() if name.startswith("predictions")}
 
 
 def _train_graph(step: Translator, learner: Learner, steps: int, rows: int) -> Graph:

@@ -165,8 +165,10 @@ def _filled(model: keras.Model, fills: Mapping[int, float]) -> Iterator[None]:
 def _default_configs(model: keras.Model) -> Iterator[None]:
     """Let a layer without a `get_config` be saved by name. `load_weights` can still read such a file."""
     with contextlib.ExitStack() as stack:
-        # The file is for predicting, and should load without the code of a custom loss.
-        stack.enter_context(overriding(model, "get_compile_config", dict))
+        try:
+            keras.saving.deserialize_keras_object(model.get_compile_config(), safe_mode=True)
+        except (TypeError, ValueError, NotImplementedError):  # It should load without a custom loss's code.
+            stack.enter_context(overriding(model, "get_compile_config", dict))
         for layer in reversed(all_layers(model)):
             try:
                 layer.get_config()

@@ -6,10 +6,11 @@ the traced graph and built again with the batch's axis left in.
 """
 
 import operator
+from collections.abc import Callable
 
 import tensorflow as tf
 
-_SUMS = {
+_SUMS: dict[str, Callable[..., tf.Tensor]] = {
     "AddV2": operator.add,
     "Sub": operator.sub,
     "Neg": operator.neg,

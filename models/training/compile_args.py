@@ -7,10 +7,10 @@ from typing import Any
 import keras
 
 from pocketfed.core.errors import PocketfedError
-from pocketfed.core.experiment import refuse_unused_options
 from pocketfed.core.records import with_values
 from pocketfed.core.settings import CLIPPING, OPTIMIZER_OPTIONS, TrainingSettings
 from pocketfed.models.training.losses import CompiledLoss
+from pocketfed.models.training.routing import output_names
 
 _log = logging.getLogger("pocketfed")
 
@@ -35,21 +35,37 @@ def refuse_own_training(model: keras.Model) -> None:
             )
 
 
-def compiled_loss(model: keras.Model) -> CompiledLoss | None:
+def compiled_losses(model: keras.Model) -> dict[str, CompiledLoss]:
+    """The loss of each output, by its name."""
     if not model.compiled:
-        return None
+        return {}
     arguments = model._compile_config.config
     metrics = keras.tree.flatten([arguments["metrics"], arguments["weighted_metrics"]])
     names = [str(getattr(each, "name", getattr(each, "__name__", each))) for each in metrics if each]
     if others := [name for name in names if not name.endswith(("accuracy", "acc"))]:
         _log.warning("the metrics in compile() are not computed: %s", ", ".join(others))
-    losses, weights = (keras.tree.flatten(arguments[key]) for key in ("loss", "loss_weights"))
-    if len(losses) != 1 or len(weights) != 1:
-        raise PocketfedError(f"compile() has {len(losses)} losses, but a model has one output and one loss")
-    if losses[0] is None:
+    if arguments["loss"] is None:
         _log.warning("compile() has no loss, so the model trains on its task's")
-        return None
-    return CompiledLoss.of(losses[0], 1.0 if weights[0] is None else float(weights[0]))
+        return {}
+    losses, weights = (_by_output(model, key, arguments[key]) for key in ("loss", "loss_weights"))
+    if lacking := [name for name, loss in losses.items() if loss is None]:
+        raise PocketfedError(
+            f"compile() has no loss for the output {lacking[0]!r}; give it one, or remove it"
+        )
+    weights = {name: 1.0 if weight is None else float(weight) for name, weight in weights.items()}
+    return {name: CompiledLoss.of(loss, weights[name]) for name, loss in losses.items()}
+
+
+def _by_output(model: keras.Model, key: str, given: Any) -> dict[str, Any]:
+    """An argument of `compile()` that is one value for all outputs, a list in their order, or a dict."""
+    names = output_names(model)
+    if isinstance(given, dict) and given.keys() <= set(names):
+        return {name: given.get(name) for name in names}
+    if not isinstance(given, dict | list | tuple):
+        return dict.fromkeys(names, given)
+    if len(given) != len(names) or (isinstance(given, dict) and len(names) > 1):
+        raise PocketfedError(f"`{key}` in compile() must have one entry for each output: {', '.join(names)}")
+    return dict(zip(names, keras.tree.flatten(given), strict=True))
 
 
 def with_optimizer(training: TrainingSettings, optimizer: keras.Optimizer | None) -> TrainingSettings:
@@ -97,7 +113,6 @@ def _merged(training: TrainingSettings, optimizer: keras.Optimizer) -> TrainingS
     found |= {key: getattr(optimizer, key) or None for key in CLIPPING}
     found["learning_rate"] = _rate(optimizer, is_needed=training.learning_rate is None)
     training = dataclasses.replace(training, optimizer=kind)  # type: ignore[arg-type]
-    refuse_unused_options(training)
     clips = any(getattr(training, key) for key in CLIPPING)
     taken = {}
     for key, value in found.items():

@@ -1,6 +1,5 @@
 """Infers a model's spec and objective from a sample of its data, and refuses what devices cannot train."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -60,12 +59,9 @@ def inspect_model(
             f"but the inputs run from {sample.x.min()} to {sample.x.max()}"
         )
     link = find_link(ends.last_op, outputs)
-    shape = outputs.shape[1:]
-    if loss and loss.is_of_quantities and link == "none" and sample.y[0].size == math.prod(shape):
-        task = task or "regression"
-    objective = choose_objective(task, link, shape, sample.y, reads_tokens=reads_tokens)
-    loss = loss and loss.for_task(objective.task, shape, gives_logits=link == "none")
-    objective = dataclasses.replace(objective, compiled=loss)
+    objective = choose_objective(
+        task, link, outputs.shape[1:], sample.y, reads_tokens=reads_tokens, loss=loss
+    )
     spec = ModelSpec(
         tensors=_tensor_specs(model),
         task=objective.task,
@@ -75,7 +71,7 @@ def inspect_model(
         classes=objective.classes,
         vocabulary=ends.vocabulary,
         batch_size=batch_size,
-        loss=loss.name if loss else None,
+        loss=objective.compiled.name if objective.compiled else None,
         has_constraints=bool(constraints_of(model)),
     )
     if spec.trainable_size == 0:
@@ -94,8 +90,8 @@ def _input_shape(model: keras.Model, stored: tuple[int, ...]) -> tuple[int, ...]
         return stored or (1,)
     if len(inputs) > 1:
         raise PocketfedError(
-            f"the model has {len(inputs)} inputs, and only a table's columns can feed several; "
-            "take one, and slice it inside the model"
+            f"the model has {len(inputs)} inputs, but the data has one; name them after a table's columns, "
+            "or give an .npz file an array for each in place of x"
         )
     declared = tuple(inputs[0].shape[1:])
     for candidate in (stored, (*stored, 1)):

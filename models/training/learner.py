@@ -14,15 +14,15 @@ from pocketfed.core.experiment import refuse_unused_options
 from pocketfed.core.settings import ModelSettings, Task, TrainingSettings
 from pocketfed.models.training.archive import archive_model
 from pocketfed.models.training.class_weights import by_class
-from pocketfed.models.training.compile_args import compiled_loss, refuse_own_training, with_optimizer
+from pocketfed.models.training.compile_args import compiled_losses, refuse_own_training, with_optimizer
 from pocketfed.models.training.faults import reporting_faults
 from pocketfed.models.training.inspection import inspect_model
 from pocketfed.models.training.loading import build_model, seeded
 from pocketfed.models.training.optimizers import STATE, constraints_of, trace_optimizer
 from pocketfed.models.training.project import Project
+from pocketfed.models.training.routing import Routes, Routing
 from pocketfed.models.training.stateless import refusal, trainable_batch_norms
 from pocketfed.models.training.step import TRACING, trace_scoring, trace_step
-from pocketfed.models.training.table_inputs import Routes, fed_by_columns
 from pocketfed.runtime.schema import Schema
 
 # TensorFlow takes larger batches in parts of this many rows, so that its memory stays bounded too.
@@ -50,16 +50,22 @@ class Learner:
         """`training.class_weight` must be a table by now. `self.training` has all else filled in."""
         if use_compile:
             refuse_own_training(keras_model)
-        loss = compiled_loss(keras_model) if use_compile else None
+        losses = compiled_losses(keras_model) if use_compile else {}
         compiled = keras_model.optimizer if use_compile and keras_model.compiled else None
         self.training = with_optimizer(training, compiled)
         if training.optimizer is None:
             refuse_unused_options(dataclasses.replace(training, optimizer=self.training.optimizer))
         schema, self._own_model = schema or Schema(), keras_model
-        self.keras_model = keras_model = fed_by_columns(keras_model, schema.columns, routes)
+        routing = Routing(keras_model, schema, routes)
+        self.keras_model = keras_model = routing.flat_model(losses, sample.x)
         self.spec, self.objective = inspect_model(
-            keras_model, sample, task=task, batch_size=training.batch_size, loss=loss
+            keras_model,
+            sample,
+            task=task,
+            batch_size=training.batch_size,
+            loss=losses.get(routing.main_output),
         )
+        self.spec = dataclasses.replace(self.spec, extra_outputs=routing.extra_outputs)
         if isinstance(training.class_weight, dict):
             weights = by_class(training.class_weight, schema.label_names, self.spec)
             self.objective = dataclasses.replace(self.objective, class_weights=weights)

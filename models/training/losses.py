@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -15,6 +16,7 @@ from pocketfed.models.training.batch_losses import MixesExamplesError, per_examp
 # These mean nothing for labels that have been shifted to a mean of zero.
 NEED_RAW_LABELS = ("mean_absolute_percentage_error", "mean_squared_logarithmic_error", "poisson")
 _OF_QUANTITIES = ("mean_squared_error", "mean_absolute_error", "huber", "log_cosh", *NEED_RAW_LABELS)
+_HINGE_LABELS = "keras.src.losses.losses.convert_binary_labels_to_hinge"
 _TASK_LOSSES = {
     "sparse_categorical_crossentropy": ("classification", "tokens"),
     "categorical_crossentropy": ("classification", "tokens"),
@@ -54,11 +56,11 @@ class CompiledLoss:
     def is_of_quantities(self) -> bool:
         return self.is_from_keras and self.name in _OF_QUANTITIES
 
-    def for_task(self, task: Task, shape: tuple[int, ...], *, gives_logits: bool) -> "CompiledLoss | None":
+    def for_task(self, task: Task, shape: tuple[int, ...], link: str) -> "CompiledLoss | None":
         """This loss for outputs of `shape`, or None if it is the task's own, which compiles to less."""
         options = getattr(self.loss, "_fn_kwargs", {})
         if self.is_from_keras and "crossentropy" in self.name:
-            if task != "regression" and gives_logits and not options.get("from_logits"):
+            if task != "regression" and link == "none" and not options.get("from_logits"):
                 raise PocketfedError(
                     f"the loss {self.name} takes probabilities, but the model ends in no softmax or sigmoid; "
                     "add one, or give the loss from_logits=True"
@@ -73,17 +75,17 @@ class CompiledLoss:
             return self
         # No axis is as long as the batch, so class numbers cannot pass for one-hot labels by broadcasting.
         rows = next(rows for rows in range(2, len(shape) + 3) if rows not in shape)
-        outputs = tf.fill((rows, *shape), 1 / shape[-1])
         try:
-            self.loss.call(tf.zeros(outputs.shape[:-1]), outputs)
-        except (ValueError, tf.errors.InvalidArgumentError):
+            specs = tf.TensorSpec((rows, *shape[:-1])), tf.TensorSpec((rows, *shape))
+            tf.function(self._call, autograph=False).get_concrete_function(*specs)
+        except ValueError:
             return dataclasses.replace(self, takes_one_hot=True)
         return self
 
     def __call__(self, outputs: tf.Tensor, y: tf.Tensor, batch_size: tf.Tensor | float) -> tf.Tensor:
         """A row of losses for each example. `y` has the shape of `outputs`, or lacks its last axis."""
         labels = tf.one_hot(y, outputs.shape[-1]) if self.takes_one_hot else tf.cast(y, tf.float32)
-        losses = tf.cast(self.loss.call(labels, outputs), tf.float32)
+        losses = tf.cast(self._call(labels, outputs), tf.float32)
         try:
             if losses.shape.rank == 0 and tf.is_symbolic_tensor(losses):
                 losses = per_example(losses, outputs, batch_size)
@@ -95,6 +97,11 @@ class CompiledLoss:
                 "have it return one value for each example, as with axis=-1"
             ) from None
         return losses * self.weight
+
+    def _call(self, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        # Keras's hinge losses branch on whether a batch's labels are 0 and 1 or -1 and 1. Devices cannot.
+        with mock.patch(_HINGE_LABELS, lambda y: y - tf.cast(tf.equal(y, 0), y.dtype)):
+            return self.loss.call(labels, outputs)
 
     @property
     def _definition(self) -> Any:

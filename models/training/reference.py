@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from pocketfed.core.arrays import Examples, Vector
+from pocketfed.core.errors import PocketfedError
 from pocketfed.models.training.compile_args import keras_optimizer
 from pocketfed.models.training.learner import Learner
 from pocketfed.models.training.noise import seeded_noise
@@ -55,6 +56,9 @@ class Reference:
                 tf.constant(batch.x, spec.input_dtype), tf.constant(batch.y, spec.label_dtype)
             )
             statistics_change = (spec.flatten(model.get_weights()) - weights)[spec.trainable_size :]
+        except tf.errors.InvalidArgumentError as error:  # Such as an id beyond an Embedding's table.
+            reason = error.message.strip().splitlines()[-2:][0][:200]
+            raise PocketfedError(f"the model failed on this data: {reason}") from error
         finally:
             model.set_weights(before)
         return KerasStep(float(loss), np.concatenate(gradients), statistics_change)

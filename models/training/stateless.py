@@ -149,7 +149,7 @@ def _masked_call(
 
 
 def _penalty(model: keras.Model, x: tf.Tensor, batch_size: tf.Tensor | float) -> tf.Tensor:
-    shared, each_example = [tf.zeros(())], []
+    shared, each_example = [tf.zeros(())], list[tf.Tensor]()
     for loss in model.losses:
         try:
             term = per_example(tf.reduce_sum(loss), x, batch_size)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from pocketfed.models.training.noise import seeded_noise
 from pocketfed.models.training.pure_graph import PureGraph, Tensors
+from pocketfed.models.training.routing import extra_predictions
 from pocketfed.models.training.stateless import call_stateless, masked_batch_norm
 from pocketfed.models.training.tasks import Objective
 from pocketfed.runtime.model_spec import ModelSpec
@@ -78,7 +79,7 @@ def trace_scoring(model: keras.Model, spec: ModelSpec, objective: Objective) -> 
             penalty = penalty[:, None]
         scores = objective.scores(model_outputs)
         losses, counted = objective.losses(model_outputs, y, batch_size) + penalty, objective.counted(y)
-        return {
+        return extra_predictions(model) | {
             "predictions": objective.predictions(scores),
             "loss": tf.reduce_sum(losses * counted, axis=1),
             "correct": tf.reduce_sum(objective.hits(scores, y) * counted, axis=1),

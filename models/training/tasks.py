@@ -102,13 +102,21 @@ def find_link(last_op: str, outputs: Array) -> Link:
 
 
 def choose_objective(
-    task: Task | None, link: Link, output_shape: tuple[int, ...], y: Array, *, reads_tokens: bool
+    task: Task | None,
+    link: Link,
+    output_shape: tuple[int, ...],
+    y: Array,
+    *,
+    reads_tokens: bool,
+    loss: CompiledLoss | None,
 ) -> Objective:
     """The objective for outputs of `output_shape` (one example's) and the labels `y`. `task` overrides."""
     if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
         raise PocketfedError("the labels must be finite numbers")
     labels = math.prod(y.shape[1:])
     label_per_output = labels == math.prod(output_shape)
+    if loss and loss.is_of_quantities and link == "none" and label_per_output:
+        task = task or "regression"
     task = task or _guess_task(link, output_shape, y, label_per_output, reads_tokens)
     if task in ("regression", "binary"):
         fits, label_shape = label_per_output, () if output_shape == (1,) else output_shape
@@ -120,7 +128,7 @@ def choose_objective(
             f"with labels of shape {y.shape[1:]}"
         )
     if task == "regression":
-        return Objective(task, link, label_shape, None)
+        return Objective(task, link, label_shape, None, loss and loss.for_task(task, output_shape, link))
 
     if task == "binary" and link in ("softmax", "normalised"):
         raise PocketfedError("a binary model must end in a sigmoid or in no activation, not in a softmax")
@@ -136,7 +144,7 @@ def choose_objective(
             f"the model tells {classes} classes apart, "
             f"but the labels run from {int(y.min())} to {int(y.max())}"
         )
-    return Objective(task, link, label_shape, classes)
+    return Objective(task, link, label_shape, classes, loss and loss.for_task(task, output_shape, link))
 
 
 def _guess_task(

@@ -127,6 +127,7 @@ LOSSES = {
     "binary focal": ("binary_focal_crossentropy", {"outputs": 1, "activation": "sigmoid"}, {"data": BINARY}),
     "own, of one-hot": (lambda y, p: -ops.sum(y * ops.log(p), -1), {"activation": "softmax"}, ONE_HOT),
     "own, of classes": (lambda y, logits: 2 * LOGITS(y, logits), {}, {}),
+    "hinge": ("squared_hinge", {"outputs": 1}, {"data": BINARY}),
     "huber": (losses.Huber(0.5), {}, {"data": QUANTITIES}),
     "subclass": (Quartic(), {}, {"data": QUANTITIES}),
     "batch mean": (lambda y, outputs: ops.mean(ops.abs(y - outputs)), {}, {"data": QUANTITIES}),

@@ -38,6 +38,10 @@ def test_a_saved_model_starts_from_its_weights_and_is_known_by_its_layers(export
     model.layers[0].trainable = False
     model.compile("adam", lambda y, outputs: outputs)
     model.save(tmp_path / "model.keras")
+    with pytest.raises(pocketfed.PocketfedError, match=r"loss or optimizer cannot be loaded.*use_compile"):
+        export("model.keras")
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.save(tmp_path / "model.keras")
     plan = export("model.keras")
     assert [tensor.role[0] for tensor in plan.manifest.model.tensors] == list("fftt")
     for found, saved in zip(plan.initial_weights, model.get_weights(), strict=True):

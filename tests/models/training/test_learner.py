@@ -91,8 +91,6 @@ def test_the_task_can_be_named(build):
             r"inputs of shape \(5,\), but the data's are \(4,\)",
         ),
         (source("L.Dense(3, trainable=False)"), {}, "no trainable weights"),
-        (source("L.Dense(3, name='d', kernel_constraint='non_neg')"), {}, "'d'.*weight constraint"),
-        (source("L.Dense(3, name='d', activity_regularizer='l2')"), {}, "'d'.*activity regulariser"),
         (source("L.SpectralNormalization(L.Dense(3), name='d')"), {}, "layer 'd'"),
         (source("L.Dense(3, name='d', dtype='float64')"), {}, "'d'.*float64"),
         (
@@ -112,8 +110,8 @@ def test_faults_are_named_in_one_line(build, code, options, message):
     ("statement", "message"),
     [
         (
-            "self.add_loss(keras.ops.mean(x))",
-            r"^layer 'own' \(Own\) adds a loss that depends on the examples",
+            "self.add_loss(keras.ops.max(x))",
+            r"^layer 'own' \(Own\) adds a loss that mixes the examples",
         ),
         ("self.calls.assign_add(1.0)", r"^layer 'own' \(Own\) assigns to its own weights"),
         (
