@@ -22,8 +22,8 @@ from pocketfed.edge_client.plans import read_trained
 from pocketfed.edge_client.state import find_state
 from pocketfed.inputs.encoding import class_labels, encode_inputs
 from pocketfed.inputs.formats.labels import in_label_units
+from pocketfed.inputs.formats.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.formats.text import token_text
-from pocketfed.inputs.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.parsing.categories import as_cell
 from pocketfed.inputs.reading import RawInputs, read_inputs
 from pocketfed.runtime.model_spec import PADDING_TOKEN
