@@ -19,7 +19,8 @@ from pocketfed.core.records import (
     since,
 )
 
-Task = Literal["classification", "binary", "regression", "tokens"]
+# A forecast and an anomaly detector are trained as regressions, and their `ModelSpec` says so.
+Task = Literal["classification", "binary", "regression", "tokens", "forecast", "anomaly"]
 MAX_SECURE_COHORT = 1000  # Each member's work grows with the cohort.
 
 BatchSize = Count | Literal["full"]
@@ -51,6 +52,10 @@ class ModelSettings:
             raise RecordError("[model] needs either name or file, and not both")
 
     @property
+    def trained_task(self) -> Task | None:
+        return "regression" if self.task in ("forecast", "anomaly") else self.task
+
+    @property
     def source(self) -> tuple[str, str]:
         """The path and the function that `file` names. A Windows drive's colon is part of the path."""
         path, colon, function = (self.file or "").rpartition(":")
@@ -71,6 +76,7 @@ class TrainingSettings:
     proximal: NonNegative = 0.0
     seed: Whole = 0
     target_accuracy: Share | None = None
+    target: dict[str, float] | None = since(2, None)
     evaluate_every: Count = 1
     optimizer: Literal["sgd", "momentum", "adam", "adamw", "rmsprop"] | None = since(2, None)
     momentum: BelowOne | None = since(2, None)
@@ -119,15 +125,25 @@ class TrainingSettings:
             values["weight_decay"] = values["weight_decay"] or None
         return dataclasses.replace(self, **values)
 
+    def __post_init__(self) -> None:
+        if self.target_accuracy is not None and "accuracy" in (self.target or {}):
+            raise RecordError("training.target and training.target_accuracy both give an accuracy; keep one")
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """The figures at which a run stops, by name."""
+        accuracy = {} if self.target_accuracy is None else {"accuracy": self.target_accuracy}
+        return (self.target or {}) | accuracy
+
     def rate_in(self, round_number: int) -> float:
+        """The decay ends with the last round, so that a fleet that goes on for ever still learns."""
         usual = 0.001 if self.is_adaptive else 0.01 if self.optimizer == "momentum" else 0.1
-        return (self.learning_rate or usual) * self.learning_rate_decay ** (round_number - 1)
+        return (self.learning_rate or usual) * self.learning_rate_decay ** (
+            min(round_number, self.rounds) - 1
+        )
 
     def evaluates(self, round_number: int) -> bool:
         return round_number % self.evaluate_every == 0 or round_number == self.rounds
-
-    def is_on_target(self, accuracy: float | None) -> bool:
-        return accuracy is not None and self.target_accuracy is not None and accuracy >= self.target_accuracy
 
     def batch_for(self, examples: int) -> int:
         return examples if self.batch_size == "full" else min(self.batch_size, examples)

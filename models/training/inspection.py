@@ -19,6 +19,7 @@ from pocketfed.models.training.stateless import (
     refusal,
     trainable_batch_norms,
 )
+from pocketfed.models.training.substitutes import REFUSED_LAYERS, substituting
 from pocketfed.models.training.tasks import RESHAPING_OPS, Objective, choose_objective, final_op, find_link
 from pocketfed.runtime.model_spec import ModelSpec, Role, TensorSpec
 
@@ -48,7 +49,8 @@ def inspect_model(
     x = sample.x[:_PROBE_ROWS].reshape(-1, *input_shape)
     for layer in all_layers(model):
         _check_settings(layer)
-    outputs = _first_call(model, x)
+    with substituting():
+        outputs = _first_call(model, x)
     for layer in reversed(all_layers(model)):  # Innermost first, since a layer lists its sublayers' weights.
         _check_weights(layer)
     ends = _trace_ends(model, input_shape)
@@ -124,6 +126,8 @@ def _first_call(model: keras.Model, x: Array) -> Array:
 
 
 def _check_settings(layer: keras.Layer) -> None:
+    if reason := REFUSED_LAYERS.get(type(layer)):
+        raise refusal(layer, reason)
     if isinstance(layer, keras.layers.RNN) and layer.stateful:
         raise refusal(layer, "carries state from batch to batch; use stateful=False")
     if layer.compute_dtype in ("float16", "bfloat16", "float64"):
