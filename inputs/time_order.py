@@ -70,7 +70,7 @@ def _shows_order(source: Source, recordings: Sequence[Array]) -> bool:
         commonest = np.argsort(-np.bincount(y))[:10]
         # A file may hold one class only, so the label is compared across a client's files.
         owners = np.repeat(np.arange(len(clients := _clients(source))), list(map(len, clients)))[: len(rows)]
-        label = np.mean([_autocorrelation(y == each, owners) for each in commonest])
+        label = float(np.mean([_autocorrelation(y == each, owners) for each in commonest]))
         # Rows that are only sorted by class resemble their neighbours no more than the rest of their class.
         groups = groups * len(source.schema.label_names) + y
     else:
@@ -114,7 +114,7 @@ def _choose_block(source: Source, holdout: float) -> float:
         trains, validates = roles == Role.TRAINING, roles == Role.VALIDATION
         count = sum(not (trains[rows].any() and validates[rows].any()) for rows in sizeable)
         if source.schema.label_names:
-            count += np.count_nonzero(np.bincount(y)) - np.count_nonzero(np.bincount(y[trains]))
+            count += len(np.unique(y)) - len(np.unique(y[trains]))
         is_off = abs(validates.mean() - holdout) > min(holdout, 1 - holdout) / 3
         return int(count + is_off + len(times) * (not trains.any() or not validates.any()))
 

@@ -27,7 +27,7 @@ def row_keys(x: Array, schema: Schema) -> Array:
 
 
 def row_roles(keys: Array, schema: Schema, earlier: Array | int = 0) -> Array:
-    """Returns the `Role` of each row of one file, given their `row_keys` and how often each came `earlier`."""
+    """Returns the `Role` of each row of a file, given their `row_keys` and how often each came `earlier`."""
     if schema.has_validation and schema.block is not None:
         return block_roles(keys, schema.block, schema.holdout)
     return validation_mask(keys, schema, earlier).astype(np.uint8)

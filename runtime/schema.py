@@ -85,16 +85,6 @@ class Part:
     is_label: bool = False
 
 
-@dataclass(frozen=True)
-class Part:
-    """One of several named arrays, which are flattened and joined in this order."""
-
-    name: str
-    shape: tuple[Count, ...]
-    is_pixels: bool = False
-    is_label: bool = False
-
-
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     kind: Kind = "arrays"

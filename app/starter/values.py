@@ -36,7 +36,7 @@ def find_markers(source: Source) -> dict[str, tuple[float, ...]]:
 def _apart(values: Array) -> dict[float, int]:
     """Counts the values at either end that look like markers, and that a wide gap parts from the rest."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    found = {}
+    found: dict[float, int] = {}
     for ordered, times in (distinct, counts), (distinct[::-1], counts[::-1]):
         for at, value in enumerate(ordered[: min(3, max(len(ordered) - 2, 0))].tolist()):
             if not _MARKER.fullmatch(repr(value).removesuffix(".0")):

@@ -33,7 +33,7 @@ def without_markers(profiles: Sequence[ColumnProfile], markers: Sequence[Markers
 
 
 def blank_markers(layout: CsvLayout, markers: Sequence[Markers]) -> None:
-    """Has the reader of `layout` take each marker for an empty cell. A number matches by value: -200 is -200,0."""
+    """Has `layout` read each marker as an empty cell. A number matches by value: -200 is -200,0."""
     if markers and layout.header:
         places = find_columns(layout.header, [each.column for each in markers])
         layout.markers = {place: each.values for place, each in zip(places, markers, strict=True)}
