@@ -136,6 +136,8 @@ def _best_line(head: Sequence[str], wanted: set[str], separators: str, widths: S
                 is_misfit_header = widths[1] > 1 and _matches(words, wanted) > 0
                 size = len(cells) if len(cells) in widths else int(is_misfit_header)
                 size += size == widths[0] and line.startswith('"')
+            elif start == 1 and size > 1:  # R's header is quoted, and has no cell above the row names.
+                size += line.startswith('"') and not any(map(is_number, words))
             if (score := (_matches(words, wanted), size)) > best and size:
                 best, found = score, Dialect(cells, separator, start)
         if best[0] == len(wanted) > 2:
