@@ -83,7 +83,9 @@ class FedAvgProcess(tff.learning.templates.LearningProcess):
             rows = (for_epoch(examples, schema, epoch.seed) if schema.augments else examples).take(
                 epoch.order
             )
-            datasets.append(OrderedDict(x=rows.x, y=rows.y, seed=np.int32(epoch.seed)))
+            datasets.append(
+                OrderedDict(x=np.asarray(rows.x), y=np.asarray(rows.y), seed=np.int32(epoch.seed))
+            )
         return tf.data.Dataset.from_tensor_slices(
             tf.nest.map_structure(lambda *parts: np.stack(parts), *datasets)
         )

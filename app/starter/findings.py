@@ -85,7 +85,7 @@ class Findings:
         )
         if count := self.federation.is_validation.sum():
             yield f"Each client holds back about {schema.holdout:.0%} to score on ({count:,} in all)."
-        if schema.block is not None:
+        if schema.block is not None and schema.window is None:
             length = timedelta(seconds=min(schema.block, 1e12)) if schema.time else f"{schema.block:g} rows"
             yield f"The rows are in time order, so they are held back in blocks of {length}, between gaps."
         yield self._task()
@@ -126,7 +126,7 @@ class Findings:
         if self.task == "tokens":
             return "Task: predict the next character of each line."
         if self.task == "anomaly":
-            return "Task: anomaly detection. The model learns what is usual, so the sample should be mostly that."
+            return "Task: anomaly detection. The model learns what is usual, so most of the data must be."
         if self.task == "forecast":
             names = tuple(schema.numbers[at].name for at in schema.windowing.forecast)
             return f"Task: forecast {listed(names)}, {schema.windowing.horizon:,} readings ahead."
