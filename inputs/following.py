@@ -26,8 +26,8 @@ _PAUSE_SECONDS = 0.1
 def follow_log(path: Path, schema: Schema) -> Iterator[UnlabelledBlock]:
     """Yields a file's rows, and then those that are added, for ever. Standard input is read to its end.
 
-    A file that is rotated or truncated is read again from its start. A damaged row is left out with a warning,
-    since a logger cannot be asked to write it again.
+    A file that is rotated or truncated is read again from its start. A damaged row is left out with a
+    warning, since a logger cannot be asked to write it again.
     """
     if schema.kind not in ("table", "signal"):
         raise PocketfedError(f"only a table can be followed or piped in, and this model takes {schema.kind}")

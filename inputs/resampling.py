@@ -24,7 +24,7 @@ def usual_period(steps: Array) -> float | None:
 
 
 class Resampler:
-    """Gives one reading each `period`, from the time `start` on. How its input is divided makes no difference.
+    """Gives one reading each `period`, from the time `start` on, however its input is divided.
 
     Slower and uneven readings are interpolated along straight lines. Faster ones are first averaged, against
     aliasing. With `hold`, a value is that of the reading nearest its time, or else of the last before it: a

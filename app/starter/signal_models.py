@@ -30,7 +30,7 @@ def build() -> keras.Model:
     window = keras.Input({shape})
     last = window[:, -1:]
     past = ops.concatenate([window[:, -1 - lag : -lag] for lag in LAGS], axis=1)
-    # Each move counts in proportion to all the movement in the window, so that noise is not taken for a trend.
+    # Each move counts in proportion to all the window's movement, so that noise is not taken for a trend.
     steps = window[:, 1:] - window[:, :-1]
     movement = ops.sqrt(ops.sum(ops.square(steps), axis=1, keepdims=True) * {length} + 1e-4)
     features = layers.Flatten()(ops.concatenate([3 * (past - last) / movement, last], axis=1))

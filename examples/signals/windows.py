@@ -1,6 +1,6 @@
 """What the three programs beside this share: the packaged model, and windows from a clean CSV log.
 
-The log must be one client's, at the model's rate, with ISO or numeric times. `pocketfed predict` takes others.
+The log must be one client's, at the model's rate, with ISO or numeric times. `predict` takes others.
 """
 
 import collections

@@ -13,7 +13,7 @@ from pocketfed.federated.metrics.base import Figure, Figures, Metric, Outputs, S
 
 FLAGGED_SHARE = 0.01  # Of the validation examples, at most so many score above the threshold.
 _EDGES = np.geomspace(1e-8, 1e4, 12 * 32 + 1)  # Each bin is 7.5% wider than the last.
-# An error below this, in units of an input's variance, counts as none. So perfect copies have a contrast of 1.
+# An error below this, in units of an input's variance, counts as none, so a copier has a contrast of 1.
 _NEGLIGIBLE = 1e-3
 
 

@@ -1,4 +1,4 @@
-"""The signal format: a table whose rows are readings in time order, and whose examples are windows of them."""
+"""The signal format: a table whose rows are readings in time order, and whose examples are windows."""
 
 import dataclasses
 import os

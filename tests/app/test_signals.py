@@ -151,6 +151,13 @@ def test_what_cannot_work_is_refused(tmp_path, options, message):
         pocketfed.init(tmp_path, data=motion(tmp_path / "log.csv"), client="who", **options)
 
 
+def test_a_log_from_r_needs_no_label_to_show_its_header(tmp_path):
+    rows = (f'"{at + 1}",{value},{-value}\n' for at, value in enumerate(wave(900, 20)))
+    (tmp_path / "log.txt").write_text('"up","down"\n' + "".join(rows))
+    schema = started(tmp_path, data=tmp_path / "log.txt", horizon=2).schema
+    assert ([column.name for column in schema.columns], schema.window.forecast) == (["up", "down"], (0, 1))
+
+
 def weather(path, count=1500, seed=0):
     warm, wet = 20 + 5 * wave(count, 24, seed), 1000 + 50 * wave(count, 15, seed + 1)
     return write(path, at=START + 3600 * np.arange(count), warm=warm, wind=wave(count, 7), wet=wet)
@@ -170,6 +177,8 @@ def test_a_forecast_beats_the_last_value_in_each_column(forecaster, tmp_path, mo
     assert np.allclose(
         np.float64(example("forecast.py", forecaster, log, monkeypatch, capsys)), forecasts, atol=0.01
     )
+    assert main(["evaluate", str(forecaster.path), "--data", str(log)]) == 0
+    assert "the last value" in capsys.readouterr().out
     summary = forecaster.checkpoint().progress.best.summary
     assert summary.baseline_name == "the last value"
     assert summary.baselines["rmse"] == pytest.approx((values[6:] - values[:-6]).std(0).mean(), rel=0.05)
@@ -246,9 +255,13 @@ def test_a_fleet_delivers_the_threshold_for_windows(tmp_path, monkeypatch, capsy
         tmp_path / "later.csv", at=times[:1200], x=np.concatenate([wave(600, 12, 1), wave(600, 4, 2)])
     )
     predictor = Predictor(tmp_path / "state-0")
-    assert predictor.threshold == pytest.approx(run.metrics()[run.best_round() - 1].scores["threshold"], rel=1e-5)
+    assert predictor.threshold == pytest.approx(
+        run.metrics()[run.best_round() - 1].scores["threshold"], rel=1e-5
+    )
     answers = predictor(log)
     assert np.mean([(each.label == "anomaly") == (each.row > 601) for each in answers]) > 0.9
+    assert main(["evaluate", str(tmp_path / "state-0"), "--data", str(log)]) == 0
+    assert "contrast" in capsys.readouterr().out
     verdicts = [verdict for verdict, _ in example("detect.py", run, log, monkeypatch, capsys)]
     assert verdicts == [each.label for each in answers]
 
@@ -256,7 +269,7 @@ def test_a_fleet_delivers_the_threshold_for_windows(tmp_path, monkeypatch, capsy
 def test_the_best_round_is_not_the_one_that_copies_everything(tmp_path):
     pocketfed.init(tmp_path, data=machine(tmp_path / "log.csv", 1000, 0), task="anomaly", drop=["line"])
     (tmp_path / "model.py").write_text(
-        "import keras\n\ndef build():\n    return keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])\n"
+        "import keras\ndef build(): return keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])\n"
     )
     changes = {"training.rounds": 60, "training.learning_rate": 0.5, "server.optimizer": "sgd"}
     run = pocketfed.simulate(read_experiment(tmp_path, changes), tmp_path / "run", threads=1)
