@@ -98,8 +98,8 @@ class LocalWorker:
             if task.in_use:
                 # On the rows that the new model was just evaluated on, so the data is not read again.
                 if self._in_use is None or self._data is None or self._split is None:
-                    return _answer(None)
-                return _answer(self._in_use.score(self._plan, self._split, self._data.path))
+                    return _answer(task, None)
+                return _answer(task, self._in_use.score(self._plan, self._split, self._data.path))
             if (model := self._receive(task, content)) is None:
                 return None
             if task.kind in ("finish", "release"):
@@ -111,7 +111,7 @@ class LocalWorker:
                 return self._train(assignment, model, data)
             runtime, metrics = self._plan.runtime, MetricSet.of(self._plan.manifest)
             return _answer(
-                Score.of(runtime, model.weights, data.validation, metrics) if data.validation else None
+                task, Score.of(runtime, model.weights, data.validation, metrics) if data.validation else None
             )
 
     def check_data(self) -> None:
@@ -224,11 +224,11 @@ class LocalWorker:
         return self._trained_on
 
 
-def _answer(score: Score | None) -> TaskResult:
+def _answer(task: DeviceTask, score: Score | None) -> TaskResult:
     if score is None:
         return TaskResult(Answer())
     answer, content = encode_score(score)
-    return TaskResult.carrying(content, answer) if content else TaskResult(answer)
+    return TaskResult.carrying(content, answer) if content and task.sums else TaskResult(answer)
 
 
 @contextlib.contextmanager

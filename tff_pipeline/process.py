@@ -81,7 +81,9 @@ class FedAvgProcess(tff.learning.templates.LearningProcess):
         datasets = []
         for epoch in epochs_of(len(examples), training, client=client, round_number=round_number):
             rows = as_model_sees(examples, schema, epoch.seed).take(epoch.order)
-            datasets.append(OrderedDict(x=np.asarray(rows.x), y=np.asarray(rows.y), seed=np.int32(epoch.seed)))
+            datasets.append(
+                OrderedDict(x=np.asarray(rows.x), y=np.asarray(rows.y), seed=np.int32(epoch.seed))
+            )
         return tf.data.Dataset.from_tensor_slices(
             tf.nest.map_structure(lambda *parts: np.stack(parts), *datasets)
         )

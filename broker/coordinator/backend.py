@@ -288,7 +288,7 @@ class Dispatcher:
             if answer.examples:  # Otherwise it has nothing to evaluate.
                 scores[device] = decode_score(answer, content, self._metrics)
 
-        task = self.task("evaluate", round=number)
+        task = self.task("evaluate", round=number, sums=True)
         task = dataclasses.replace(task, model=None, in_use=True) if in_use else task
         group = yield from self.assign(task, devices, take, max_bytes=most_score_bytes(self._metrics))
         return scores, len(devices) - len(group.accepted)

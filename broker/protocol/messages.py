@@ -89,6 +89,7 @@ class DeviceTask:
     limit: Positive | None = None
     clip: Positive | None = None
     in_use: bool = False  # With `evaluate`: not `model`, but the model that the device predicts with.
+    sums: bool = False  # With `evaluate`: send every metric's sums too.
     withheld: bool = False  # With `finish`: keep `model` only if there is none in use.
     threshold: Positive | None = None  # With `finish` or `release`: an anomaly detector's.
 

@@ -64,7 +64,7 @@ class WindowAxis:
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """How a convolution's kernel, or a pooling window, slides over an image."""
 
     rows: WindowAxis
@@ -79,7 +79,7 @@ class Window:
         padding: str,
         dilations: Sequence[int] = (1, 1, 1, 1),
         explicit_paddings: Sequence[int] = (),
-    ) -> "Window":
+    ) -> "SlidingWindow":
         """Reads the window from a TensorFlow op's attributes. `kernel` starts with its height and width."""
         axes = []
         for axis in (1, 2):
@@ -95,8 +95,8 @@ class Window:
     def output_shape(self) -> tuple[int, int]:
         return self.rows.outputs, self.columns.outputs
 
-    def transposed(self) -> "Window":
-        return Window(self.rows.transposed(), self.columns.transposed())
+    def transposed(self) -> "SlidingWindow":
+        return SlidingWindow(self.rows.transposed(), self.columns.transposed())
 
     @functools.cached_property
     def table(self) -> Array:
@@ -134,7 +134,7 @@ def scatter_add(terms: Value, targets: Array, pixels: int, sources: Array | None
     return reduce_sum(gather_pixels(terms, table), [1])
 
 
-def convolve(x: Value, kernel: Value, window: Window) -> Value:
+def convolve(x: Value, kernel: Value, window: SlidingWindow) -> Value:
     if kernel.is_constant:
         return _emit_convolution(Op.CONV_2D, x, transpose(kernel, (3, 0, 1, 2)), window, kernel.shape[3])
     wide, shifts = _widen(window, kernel.shape[3])
@@ -144,7 +144,7 @@ def convolve(x: Value, kernel: Value, window: Window) -> Value:
     return reshape(concatenate(products), (x.shape[0], *window.output_shape, -1))
 
 
-def kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
+def kernel_gradient(x: Value, grad: Value, window: SlidingWindow) -> Value:
     channels, filters = x.shape[3], grad.shape[3]
     wide, shifts = _widen(window, filters)
     width = len(shifts) * filters
@@ -155,7 +155,7 @@ def kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
     return add_n(slice_axis(copy, 1, shift, window.columns.kernel) for copy, shift in copies)
 
 
-def input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
+def input_gradient(grad: Value, kernel: Value, window: SlidingWindow) -> Value:
     _, _, channels, filters = kernel.shape
     if window.rows.stride == window.columns.stride == 1 and filters <= 3 * channels:
         return convolve(grad, transpose(_flip(kernel), (0, 1, 3, 2)), window.transposed())
@@ -167,13 +167,13 @@ def input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
     return reshape(concatenate(images), (-1, window.rows.length, window.columns.length, channels))
 
 
-def convolve_depthwise(x: Value, kernel: Value, window: Window) -> Value:
+def convolve_depthwise(x: Value, kernel: Value, window: SlidingWindow) -> Value:
     merged, multiplier = reshape(kernel, (1, *kernel.shape[:2], -1)), kernel.shape[3]
     filters = merged.shape[3]
     return _emit_convolution(Op.DEPTHWISE_CONV_2D, x, merged, window, filters, depthMultiplier=multiplier)
 
 
-def depthwise_kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
+def depthwise_kernel_gradient(x: Value, grad: Value, window: SlidingWindow) -> Value:
     channels, taps = x.shape[3], window.table.shape[1]
     sums = []
     for chunk, g in zip(_chunks(x, window, channels), _chunks(grad, window, channels), strict=True):
@@ -182,7 +182,7 @@ def depthwise_kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
     return reshape(add_n(sums), (window.rows.kernel, window.columns.kernel, channels, -1))
 
 
-def depthwise_input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
+def depthwise_input_gradient(grad: Value, kernel: Value, window: SlidingWindow) -> Value:
     back, outputs = window.transposed(), len(window.table)
     spaced = np.full((back.rows.length, back.columns.length), outputs)
     spaced[:: window.rows.stride, :: window.columns.stride] = np.arange(outputs).reshape(window.output_shape)
@@ -191,7 +191,9 @@ def depthwise_input_gradient(grad: Value, kernel: Value, window: Window) -> Valu
     return reduce_sum(reshape(copies, (*copies.shape[:3], *kernel.shape[2:])), [4])
 
 
-def _emit_convolution(op: Op, x: Value, kernel: Value, window: Window, filters: int, **options: Any) -> Value:
+def _emit_convolution(
+    op: Op, x: Value, kernel: Value, window: SlidingWindow, filters: int, **options: Any
+) -> Value:
     """Emits one of LiteRT's own convolutions, padding `x` first unless the padding is SAME."""
     rows, columns = window.rows, window.columns
     is_same = rows == rows.with_same_padding() and columns == columns.with_same_padding()
@@ -203,21 +205,21 @@ def _emit_convolution(op: Op, x: Value, kernel: Value, window: Window, filters: 
     return emit(op, [x, kernel, zeros([filters])], (x.shape[0], *window.output_shape, filters), **options)
 
 
-def _widen(window: Window, filters: int) -> tuple[Window, list[int]]:
+def _widen(window: SlidingWindow, filters: int) -> tuple[SlidingWindow, list[int]]:
     """Lets neighbouring outputs share a wider patch if filters are few. Returns it and their shifts in it."""
     axis = window.columns
     overlap = axis.dilation == 1 and axis.kernel > axis.stride
     count = next((n for n in (4, 2) if overlap and n * filters <= _VECTOR_WIDTH and axis.outputs % n == 0), 1)
     shifts = [output * axis.stride for output in range(count)]
     wide = replace(axis, kernel=axis.kernel + shifts[-1], stride=axis.stride * count)
-    return Window(window.rows, wide), shifts
+    return SlidingWindow(window.rows, wide), shifts
 
 
-def _patches(x: Value, window: Window) -> Value:
+def _patches(x: Value, window: SlidingWindow) -> Value:
     return reshape(gather_pixels(x, window.table), (-1, window.table.shape[1] * x.shape[3]))
 
 
-def _chunks(images: Value, window: Window, channels: int) -> list[Value]:
+def _chunks(images: Value, window: SlidingWindow, channels: int) -> list[Value]:
     """Splits a batch into chunks whose patches, of so many channels, fit in the cache."""
     return shaping.chunks(images, _MAX_PATCH_ELEMENTS // (window.table.size * channels))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir.arithmetic import add_n, matmul
-from pocketfed.models.compiler.ir.convolution import Window, WindowAxis
+from pocketfed.models.compiler.ir.convolution import SlidingWindow, WindowAxis
 from pocketfed.models.compiler.ir.graph import Op, Value, constant, emit
 from pocketfed.models.compiler.ir.shaping import chunks, concatenate, reshape, transpose
 
@@ -50,7 +50,7 @@ class _Transforms:
         )
 
 
-def is_faster(window: Window, channels: int, filters: int) -> bool:
+def is_faster(window: SlidingWindow, channels: int, filters: int) -> bool:
     """Whether Winograd's algorithm can do this convolution, and should beat multiplying by patches."""
     axes = (window.rows, window.columns)
     if any(axis.stride > 1 or axis.dilation > 1 or axis.kernel + _TILE - 2 > len(_POINTS) for axis in axes):
@@ -60,14 +60,14 @@ def is_faster(window: Window, channels: int, filters: int) -> bool:
     return _point_count(window) * per_point < 0.7 * window.table.size * channels * (filters + _PATCH_COST)
 
 
-def convolve(x: Value, kernel: Value, window: Window) -> Value:
+def convolve(x: Value, kernel: Value, window: SlidingWindow) -> Value:
     rows, columns = _Transforms.of(window.rows), _Transforms.of(window.columns)
     weights = _transformed_kernel(kernel, rows, columns)
     images = [_to_points(chunk, rows.inputs, columns.inputs) for chunk in _chunks(x, window, kernel.shape)]
     return concatenate([_to_pixels(matmul(each, weights), rows.outputs, columns.outputs) for each in images])
 
 
-def input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
+def input_gradient(grad: Value, kernel: Value, window: SlidingWindow) -> Value:
     rows, columns = _Transforms.of(window.rows), _Transforms.of(window.columns)
     weights = _transformed_kernel(kernel, rows, columns)
     grads = [_to_points(each, rows.outputs, columns.outputs) for each in _chunks(grad, window, kernel.shape)]
@@ -75,7 +75,7 @@ def input_gradient(grad: Value, kernel: Value, window: Window) -> Value:
     return concatenate([_to_pixels(product, rows.inputs, columns.inputs) for product in products])
 
 
-def kernel_gradient(x: Value, grad: Value, window: Window) -> Value:
+def kernel_gradient(x: Value, grad: Value, window: SlidingWindow) -> Value:
     rows, columns = _Transforms.of(window.rows), _Transforms.of(window.columns)
     shape = (window.rows.kernel, window.columns.kernel, x.shape[3], grad.shape[3])
     images = [_to_points(chunk, rows.inputs, columns.inputs) for chunk in _chunks(x, window, shape)]
@@ -90,11 +90,11 @@ def _powers(points: int, count: int) -> Array:
     return np.vstack([np.vander(_POINTS[: points - 1], count, increasing=True), np.eye(count)[-1]])
 
 
-def _point_count(window: Window) -> int:
+def _point_count(window: SlidingWindow) -> int:
     return math.prod(_Transforms.of(axis).inputs[..., 0].size for axis in (window.rows, window.columns))
 
 
-def _chunks(images: Value, window: Window, kernel_shape: tuple[int, ...]) -> list[Value]:
+def _chunks(images: Value, window: SlidingWindow, kernel_shape: tuple[int, ...]) -> list[Value]:
     return chunks(images, _MAX_ELEMENTS // (_point_count(window) * max(kernel_shape[2:])))
 
 

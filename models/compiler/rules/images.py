@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from pocketfed.core.arrays import Array
 from pocketfed.models.compiler.ir.arithmetic import add_n, binary, cast, is_positive, reduce, unary
-from pocketfed.models.compiler.ir.convolution import Window, gather_pixels
+from pocketfed.models.compiler.ir.convolution import SlidingWindow, gather_pixels
 from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, int32
 from pocketfed.models.compiler.ir.linear import apply_matrix
 from pocketfed.models.compiler.ir.shaping import gather, pad, reshape, stack, transpose, unstack
@@ -67,7 +67,7 @@ RULES["ResizeArea"] = functools.partial(_resize, "ResizeArea")  # TensorFlow has
 
 @rule("ExtractImagePatches")
 def _patches(x: Value, *, ksizes: list[int], strides: list[int], rates: list[int], padding: str) -> Value:
-    window = Window.of(x.shape, ksizes[1:3], strides, padding, rates)
+    window = SlidingWindow.of(x.shape, ksizes[1:3], strides, padding, rates)
     return reshape(gather_pixels(x, window.table), (x.shape[0], *window.output_shape, -1))
 
 

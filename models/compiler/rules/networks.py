@@ -9,7 +9,7 @@ import numpy as np
 
 from pocketfed.models.compiler.ir import convolution, winograd
 from pocketfed.models.compiler.ir.arithmetic import reduce_mean, reduce_sum, sign, unary
-from pocketfed.models.compiler.ir.convolution import Window, gather_pixels, scatter_add
+from pocketfed.models.compiler.ir.convolution import SlidingWindow, gather_pixels, scatter_add
 from pocketfed.models.compiler.ir.graph import Op, UnsupportedError, Value, constant, emit
 from pocketfed.models.compiler.ir.shaping import concatenate, pad_axis, replace_axis, reshape, transpose
 from pocketfed.models.compiler.rules import RULES, rule
@@ -17,17 +17,17 @@ from pocketfed.models.compiler.rules import RULES, rule
 _LOWEST_FLOAT = float(np.finfo(np.float32).min)
 
 
-def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any]) -> Window:
+def _window(image: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any]) -> SlidingWindow:
     """Reads an op's window from its attributes, and refuses the layouts that devices cannot train."""
     if attributes["data_format"] != "NHWC":
         raise UnsupportedError('puts channels first; use data_format="channels_last"')
     if len(kernel) == 4 and kernel[2] != image[3]:
         raise UnsupportedError("convolves in groups; use keras.layers.Conv2D or keras.ops.conv for that")
     names = ("strides", "padding", "dilations", "explicit_paddings")
-    return Window.of(image, kernel, **{name: attributes[name] for name in names if name in attributes})
+    return SlidingWindow.of(image, kernel, **{name: attributes[name] for name in names if name in attributes})
 
 
-def _algorithm(window: Window, kernel: Sequence[int], attributes: dict[str, Any]) -> ModuleType:
+def _algorithm(window: SlidingWindow, kernel: Sequence[int], attributes: dict[str, Any]) -> ModuleType:
     """Chooses the module that convolves with a kernel that is being trained."""
     return winograd if not attributes["exact"] and winograd.is_faster(window, *kernel[2:]) else convolution
 
@@ -61,7 +61,7 @@ def _kernel_gradient(x: Value, shape: Value, grad: Value, **attributes: Any) -> 
     return _algorithm(window, shape.ints(), attributes).kernel_gradient(x, grad, window)
 
 
-def _pooling_window(image: Sequence[int], attributes: dict[str, Any]) -> Window:
+def _pooling_window(image: Sequence[int], attributes: dict[str, Any]) -> SlidingWindow:
     window = _window(image, attributes["ksize"][1:3], attributes)
     if attributes["padding"] == "EXPLICIT" or attributes["ksize"][3] != 1:
         raise UnsupportedError("pools across channels or with explicit padding; use Keras's pooling layers")

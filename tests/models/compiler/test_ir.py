@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pocketfed.models.compiler.flatbuffer import write_model
 from pocketfed.models.compiler.ir import arithmetic, shaping, winograd
-from pocketfed.models.compiler.ir.convolution import Window
+from pocketfed.models.compiler.ir.convolution import SlidingWindow
 from pocketfed.models.compiler.ir.graph import Graph, placeholder
 from pocketfed.models.compiler.ir.linear import apply_matrix
 from pocketfed.models.compiler.ir.passes import optimise
@@ -83,7 +83,7 @@ def test_winograd_is_a_convolution(rows, columns, height, width, padding):
         tape.watch(tensors := [tf.constant(image), tf.constant(weights)])
         y = tf.nn.conv2d(*tensors, 1, padding)
     grad, slope = random_input(tuple(y.shape), 2)
-    window = Window.of(x.shape, kernel.shape, (1, 1, 1, 1), padding)
+    window = SlidingWindow.of(x.shape, kernel.shape, (1, 1, 1, 1), padding)
     found = (
         winograd.convolve(x, kernel, window),
         winograd.input_gradient(grad, kernel, window),
