@@ -58,7 +58,7 @@ def prepare(
 
 def load_data(experiment: Experiment) -> Federation:
     with _earlier_run(experiment) as run:
-        earlier = run and run.manifest()
+        earlier = run.manifest() if run else None
     return load_federation(experiment, earlier)
 
 
@@ -66,7 +66,7 @@ def _earlier_weights(experiment: Experiment) -> list[Array] | None:
     with _earlier_run(experiment) as run:
         if run and experiment.settings.privacy.epsilon is not None:
             log.warning("epsilon covers this run alone, and not what its model has learnt in %s", run.path)
-        return run and run.best_weights()
+        return run.best_weights() if run else None
 
 
 @contextlib.contextmanager

@@ -33,8 +33,8 @@ def set_up(experiment: Experiment, federation: Federation, weights: Sequence[Arr
         settings = dataclasses.replace(settings, fleet=fleet)
     training, schema = settings.training, federation.schema
     if training.class_weight == "balanced":
-        weights = balanced(federation.label_mix(), schema.label_names)
-        training = dataclasses.replace(training, class_weight=weights)
+        by_name = balanced(federation.label_mix(), schema.label_names)
+        training = dataclasses.replace(training, class_weight=by_name)
     learner = build_learner(
         settings.model,
         training,

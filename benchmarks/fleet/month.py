@@ -1,8 +1,8 @@
 """A month of a fleet's life in a few minutes, on Mosquitto, through the command line.
 
-Twenty devices log readings, and keep four days of them. A third of the devices are replaced, one starts to log
-a stuck label, the data shifts halfway, the plan is changed once, and everything is killed now and then. Each
-release is scored, beside the one that it replaced, on a fresh sample of that day's data.
+Twenty devices log readings, and keep four days of them. A third of the devices are replaced, one starts to
+log a stuck label, the data shifts halfway, the plan is changed once, and everything is killed now and then.
+Each release is scored, beside the one that it replaced, on a fresh sample of that day's data.
 
 Usage: python -m benchmarks.fleet.month [--day SECONDS]
 """
@@ -133,10 +133,8 @@ class Month:
         ]
         rounds = len(pocketfed.Run(self.run).metrics()) if (self.run / "metrics.jsonl").exists() else 0
         disk = megabytes(self.run), megabytes(self.folder / "state-d10")
-        print(
-            f"{self.day:3}  {score:8.1%}  {rounds:6}  {memory[0]:14.0f}  {memory[1]:9.0f}  {disk[0]:6.2f}  {disk[1]:15.2f}",
-            flush=True,
-        )
+        sizes = f"{memory[0]:14.0f}  {memory[1]:9.0f}  {disk[0]:6.2f}  {disk[1]:15.2f}"
+        print(f"{self.day:3}  {score:8.1%}  {rounds:6}  {sizes}", flush=True)
         return score
 
 

@@ -101,7 +101,7 @@ def with_weights(archive: bytes, weights: Mapping[int, Array]) -> bytes:
 
 
 def _cropping_centrally(entry: dict[str, Any]) -> dict[str, Any]:
-    """Turns RandomCrop into what it stands for outside training, where Keras 3.15 leaves an image uncropped."""
+    """Turns RandomCrop into what it stands for outside training, where Keras 3.15 does not crop."""
     if entry.get("class_name") != "RandomCrop" or entry.get("module") != "keras.layers":
         return entry
     kept = {key: entry["config"][key] for key in ("name", "height", "width")}

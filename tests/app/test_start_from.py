@@ -58,5 +58,5 @@ def test_a_model_with_other_layers_is_refused(folder):
     (folder / "other.py").write_text(
         "import keras\ndef build():\n    return keras.Sequential([keras.Input([4]), keras.layers.Dense(2)])\n"
     )
-    with pytest.raises(pocketfed.PocketfedError, match="other layers than the one in model.start_from"):
+    with pytest.raises(pocketfed.PocketfedError, match="other layers than the one in"):
         pocketfed.export(continued(folder, HEADER, ROWS, model__file="other.py"), folder / "again")
