@@ -1,6 +1,6 @@
 """Look at a sample of your data, say what it holds, and write DIR/experiment.toml and DIR/model.py for it.
 
-The sample is a CSV or TSV table, an .npz file, a text, or a folder: of such files, or of images per class.
+The sample is a table, an .npz file, a text, or a folder: of such files, of WAV files, or of images per class.
 """
 
 import shlex
@@ -13,11 +13,12 @@ from pocketfed.cli.options import Argument, Option
 from pocketfed.cli.progress import showing_notices
 from pocketfed.core.data_settings import DataSettings, DateOrder, DecimalMark
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.file_options import LabelSource
 from pocketfed.core.files import write_atomically
 from pocketfed.core.records import with_values
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
-from pocketfed.starter.recipes import model_source
+from pocketfed.starter.photos import BackboneName, first_model
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,32 @@ def init(
         int | None, Option("ROWS", "how many readings make one example; 1 for single rows")
     ] = None,
     horizon: Annotated[int | None, Option("ROWS", "how many readings ahead to forecast")] = None,
+    label_from: Annotated[
+        LabelSource | None, Option("{file,folder}", "take the label from each file's name, or its folder's")
+    ] = None,
+    name_pattern: Annotated[
+        str | None, Option("PATTERN", "the parts of a file's name, such as {label}_{client}_*")
+    ] = None,
+    columns: Annotated[Sequence[str], Option("A,B,...", "the columns of a table with no header")] = (),
+    encoding: Annotated[str | None, Option("NAME", "of text that is not UTF-8, such as cp1252")] = None,
+    backbone: Annotated[
+        BackboneName | None,
+        Option("{mobilenet,resnet,none}", "the pretrained network for photos (default: mobilenet)"),
+    ] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
     `data` is a table, an .npz file, a text, or a folder of such files or of images for each class. A table
     needs its `label` column, and may have a `client` column. With `per_client`, each entry of the folder
-    `data` is one client's. `task` overrides the guess. Nothing is overwritten.
+    `data` is one client's. `task` overrides the guess. Photos start from a pretrained `backbone`, unless it
+    is "none". Nothing is overwritten.
     """
     folder = Path(folder)
     experiment, model = folder / "experiment.toml", folder / "model.py"
     for path in experiment, model:
         if path.exists():
             raise PocketfedError(f"{path} already exists; choose another folder")
+    listed = columns if isinstance(columns, str) else ",".join(columns)
     settings = DataSettings(
         path=str(data),
         test_path=None if test_data is None else str(test_data),
@@ -76,6 +91,10 @@ def init(
         per_client=per_client,
         drop=tuple(drop),
         decimal=decimal,
+        label_from=label_from or ("file" if "{label}" in (name_pattern or "") else None),
+        name_pattern=name_pattern,
+        columns=tuple(name.strip() for name in listed.split(",") if listed),
+        encoding=encoding,
         time=time if isinstance(time, str) else time[0] if len(time) == 1 else tuple(time),
         date_order=date_order,
         missing=(missing,) if isinstance(missing, str) else tuple(map(str, missing)),
@@ -87,7 +106,7 @@ def init(
     if window is not None and (window != 1 or task == "forecast"):
         settings = with_values(settings, {"window": window})
     findings = examine(settings, task, single_rows=window == 1)
-    source, recipe = model_source(findings)
+    findings, source, recipe = first_model(findings, backbone)
     with explained(f"cannot write to {folder}", UnicodeEncodeError):
         text = experiment_text(findings, recipe, folder).encode()
         folder.mkdir(parents=True, exist_ok=True)
