@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from tqdm import tqdm
@@ -128,6 +129,14 @@ def _cost(rounds: Sequence[RoundMetrics]) -> str:
 
 
 def print_table(rows: Sequence[Sequence[str]], *, align: str = ">") -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(f"{cell:{align}{width}}" for cell, width in zip(row, widths, strict=True)).rstrip())
+        cells = zip(row, widths, strict=True)
+        print(
+            "  ".join(f"{cell:{align}{width - _width(cell) + len(cell)}}" for cell, width in cells).rstrip()
+        )
+
+
+def _width(text: str) -> int:
+    """In a terminal, a Chinese, Japanese or Korean character takes two columns."""
+    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
