@@ -174,7 +174,10 @@ TIME = Cost("time", "Time", SECONDS, lambda history: history["seconds"].cumsum()
 
 @dataclass(frozen=True)
 class Line:
-    """A run's curve. `x`, `y` and `band` go from 0 to 1 along the axes, and `last` is the latest value."""
+    """A run's curve. `x`, `y` and `band` go from 0 to 1 along the axes, and `last` is the latest value.
+
+    `rounds`, `values` and `costs` say what each point stands for. A chart against rounds has no `costs`.
+    """
 
     name: str
     pen: Pen
@@ -182,6 +185,9 @@ class Line:
     y: Column
     band: tuple[Column, Column] | None
     last: str
+    rounds: list[int]
+    values: list[str]
+    costs: list[str]
 
     @property
     def dotted(self) -> bool:
@@ -262,7 +268,11 @@ def chart(
         kept = outline(across, y[0])
         middle, *edges = (y_axis.place(row[kept]) for row in y)
         band = (edges[0], edges[1]) if edges else None
-        lines.append(Line(run.name, run.pen, across[kept], middle, band, measure.unit.text(y[0, -1])))
+        rounds = run.history["round"][~np.isnan(run.history[measure.column])][kept].astype(int).tolist()
+        values = [_reading(measure.unit, *point) for point in y[:, kept].T.tolist()]
+        costs = [] if cost == ROUNDS else [*map(cost.unit.text, x[kept].tolist())]
+        last = measure.unit.text(y[0, -1])
+        lines.append(Line(run.name, run.pen, across[kept], middle, band, last, rounds, values, costs))
     marks = {name: (y_axis.place(at).item(), f"{name} {measure.unit.text(at)}") for name, at in drawn.items()}
     return Chart(
         slug=f"{measure.slug}-{cost.slug}",
@@ -278,11 +288,19 @@ def chart(
 
 def outline(x: Column, y: Column) -> list[int]:
     """The points to draw: both ends, and the extremes of each slice of the axis, so no spike is lost."""
+    if len(x) <= 2 * _SLICES:
+        return list(range(len(x)))
     edges = np.unique(np.append(np.searchsorted(x, np.arange(1, _SLICES) / _SLICES), [0, len(x)])).tolist()
     kept = {0, len(x) - 1}
     for start, stop in itertools.pairwise(edges):
         kept |= {start + int(y[start:stop].argmin()), start + int(y[start:stop].argmax())}
     return sorted(kept)
+
+
+def _reading(unit: Unit, *point: float) -> str:
+    """A value, and any band around it, with as many digits as the summary gives."""
+    value, *band = (format(each, ".2%" if unit == PERCENT else ".4g") for each in point)
+    return f"{value} ({' to '.join(band)})" if band else value
 
 
 def _measured(runs: Sequence[Series], measure: Measure, cost: Cost = ROUNDS) -> list[Series]:

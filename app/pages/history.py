@@ -18,6 +18,7 @@ from pocketfed.federated.runs.folder import METRICS
 
 Column = NDArray[np.float64]
 
+_VALUES_AT_ONCE = 2**19
 _COSTS = ("bytes_up", "bytes_down", "seconds")
 _MEASURES = ("train_loss", "test_loss", "test_accuracy", "drift", "epsilon")
 _IN_SPREAD = ("deviation", "p10", "median", "p90")
@@ -47,7 +48,7 @@ class History:
     """A run's metrics. `history[name]` has one value for each round: NaN where it was not measured."""
 
     headline: tuple[str, ...]  # The figures that say most about the task, if the run names them.
-    _table: Column
+    _columns: dict[str, Column]  # Most runs measure few of the figures, and the others take no memory.
     _place: _Position
 
     def __init__(self, run: Path) -> None:
@@ -56,18 +57,16 @@ class History:
         self.catch_up()
 
     def __len__(self) -> int:
-        return int(self._table.shape[1])
+        return len(self._columns["round"])
 
     def __getitem__(self, name: str) -> Column:
-        column: Column = self._table[_NAMES.index(name)]
-        return column
+        return self._columns[name] if name in self._columns else np.full(len(self), np.nan)
 
     def has(self, name: str) -> bool:
-        return not np.isnan(self[name]).all()
+        return name in self._columns and len(self) > 0
 
     def latest(self, name: str) -> float | None:
-        measured = self[name][~np.isnan(self[name])]
-        return float(measured[-1]) if measured.size else None
+        return float(self[name][~np.isnan(self[name])][-1]) if self.has(name) else None
 
     def baseline(self, figure: str) -> float | None:
         return self.latest(f"baseline {figure}")
@@ -107,13 +106,22 @@ class History:
                     values.extend(found[0])
                     self.headline = found[1] or self.headline
                 place = place.after(line)
-        if values:
-            added = np.frombuffer(values).reshape(-1, len(_NAMES)).T
-            self._table = np.concatenate([self._table, added], axis=1)
+                if len(values) >= _VALUES_AT_ONCE:
+                    self._add(values, place)
+                    values = array.array("d")
+        self._add(values, place)
+
+    def _add(self, values: "array.array[float]", place: _Position) -> None:
+        added = zip(_NAMES, np.frombuffer(values).reshape(-1, len(_NAMES)).T, strict=True)
+        self._columns |= {
+            name: np.concatenate([self[name], column])
+            for name, column in added
+            if len(column) and (name in self._columns or not np.isnan(column).all())
+        }
         self._place = place
 
     def _forget(self) -> None:
-        self._table, self._place, self.headline = np.empty((len(_NAMES), 0)), _Position(), ()
+        self._columns, self._place, self.headline = {"round": np.empty(0)}, _Position(), ()
 
 
 def _figures(line: bytes) -> tuple[list[float], tuple[str, ...]] | None:

@@ -52,14 +52,12 @@ def chart_png(chart: Chart) -> bytes:
         axes.grid()
         axes.set_title(chart.title, weight="bold", size=11)
         axes.set_title(chart.note, loc="right", size=8.5, color=_FAINT)
-        if chart.target is not None:
-            level, label = chart.target
-            axes.axhline(level, color=_FAINT, linewidth=0.8, dashes=(4, 4))
-            axes.text(0.01, level, label, va="center", color=_FAINT, backgroundcolor="white", size=8)
-        if chart.baseline is not None:
-            level, label = chart.baseline
-            axes.axhline(level, color=_BASELINE, linewidth=1, dashes=(1, 2))
-            axes.text(1, level + 0.01, label, ha="right", va="bottom", color=_BASELINE, size=8)
+        # The legend names these lines, since a label on one would cover the curves that cross it.
+        levels = {
+            level[1]: axes.axhline(level[0], color=colour, linewidth=0.9, dashes=dashes)
+            for level, colour, dashes in ((chart.target, _FAINT, (4, 4)), (chart.baseline, _BASELINE, (1, 2)))
+            if level is not None
+        }
         handles = []
         for line in chart.lines:
             if line.band is not None:
@@ -73,7 +71,8 @@ def chart_png(chart: Chart) -> bytes:
                 marker="o" if line.dotted else "",
                 markersize=3,
             )
-        return _with_legend(figure, handles, [line.name for line in chart.lines], handle_length=3)
+        names = [*(line.name for line in chart.lines), *levels]
+        return _with_legend(figure, [*handles, *levels.values()], names, handle_length=3)
 
 
 def label_mix_png(mix: LabelMix) -> bytes:

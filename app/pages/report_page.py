@@ -24,6 +24,8 @@ from pocketfed.pages.delivered import Delivered, delivered
 from pocketfed.pages.history import History, column_of
 from pocketfed.pages.label_mix import LabelMix, label_mix
 from pocketfed.pages.markup import shortened
+from pocketfed.pages.winner import Winner, winner
+from pocketfed.sweeps.summary import PROBLEM_KEYS
 
 Table = dict[str, list[str | None]]
 _MOST_SETTINGS = 4
@@ -57,6 +59,7 @@ class ReportContent:
 
     runs: list[Series]
     summary: Table
+    winner: Winner | None
     models: list[tuple[Series, Delivered]]
     charts: list[Chart]
     mixes: list[LabelMix]
@@ -64,7 +67,10 @@ class ReportContent:
     shared: dict[str, str]
 
 
-def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | None) -> ReportContent:
+def compare(
+    runs: Sequence[Run], names: Sequence[str] | None, floor: float | None, target: Figures | None = None
+) -> ReportContent:
+    """A `target` takes the place of the runs' own."""
     manifests = [run.manifest() for run in runs]
     settings = [manifest.settings for manifest in manifests]
     flat = [flattened(each) for each in settings]
@@ -73,11 +79,14 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
         Series(name, pen, History(run.path))
         for run, name, pen in zip(runs, names, pens(len(runs)), strict=True)
     ]
-    rows, models = [], []
+    for name in target or {}:
+        if not any(each.history.has(column_of(name)) for each in series):
+            raise PocketfedError(f"no run has measured {name}; give --target a score that the report draws")
+    rows, models, summaries = [], [], []
     holders: dict[tuple[tuple[ClientMix, ...], tuple[str, ...]], list[str]] = {}
     for run, manifest, each in zip(runs, manifests, series, strict=True):
         record = run.record()
-        row = figures(each.history, manifest.settings.training.targets)
+        row = figures(each.history, target or manifest.settings.training.targets)
         if (model := delivered(run)) is not None:
             models.append((each, model))
             name = model.summary.headline[-1]  # The highest of many rounds' scores would flatter the model.
@@ -85,11 +94,14 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
                 "best": None,
                 "delivered": beside_baselines([name], model.summary.figures, model.summary.baselines),
             }
+        summaries.append(model.summary if model else None)
         rows.append({"delivered": None, **row, "kind": record.kind})
         if record.label_mix:
             holders.setdefault((record.label_mix, manifest.schema.label_names), []).append(each.name)
     targets = {tuple(each.training.targets.items()) for each in settings} - {()}
+    aim = target or (dict(targets.pop()) if len(targets) == 1 else {})
     varied = differing(flat)
+    is_one_problem = not set(varied) & set(PROBLEM_KEYS)
     chosen = {key for each in settings for key in flattened(each, skip_defaults=True)}
     return ReportContent(
         runs=series,
@@ -98,8 +110,9 @@ def compare(runs: Sequence[Run], names: Sequence[str] | None, floor: float | Non
             for key in rows[0]
             if any(row[key] for row in rows)
         },
+        winner=winner([each.history for each in series], summaries, aim) if is_one_problem else None,
         models=models,
-        charts=charts(series, targets=dict(targets.pop()) if len(targets) == 1 else None, floor=floor),
+        charts=charts(series, targets=aim, floor=floor),
         mixes=[label_mix(clients, labels, held_by) for (clients, labels), held_by in holders.items()],
         differences={key: [each.get(key) for each in flat] for key in varied},
         shared={

@@ -14,7 +14,11 @@ from pocketfed.sweeps.grid import SEED, Values, spelled
 from pocketfed.sweeps.results import CellResult
 
 RESULTS = "results.csv"
-_NOT_COMPARABLE = ("data.name", "data.path", "data.label", "data.horizon", "model.task", "training.target")
+# Runs that differ in one of these are not scored on the same problem.
+PROBLEM_KEYS = (
+    *("data.name", "data.path", "data.test_path", "data.max_test_examples"),
+    *("data.label", "data.classes", "data.horizon", "model.task"),
+)
 
 
 def write_results(results: Sequence[CellResult], folder: Path) -> None:
@@ -70,7 +74,7 @@ def winner(results: Sequence[CellResult]) -> str | None:
     """Names the table's best row and its best run. There is none if rows differ in their data or their goal."""
     trained = [group for group in _by_row(results).values() if all(each.best.rounds for each in group)]
     varied = _without_seed(results[0].cell.values)
-    if not trained or any(key.startswith(_NOT_COMPARABLE) for key in varied):
+    if not trained or any(key in PROBLEM_KEYS or key.startswith("training.target") for key in varied):
         return None
 
     def rank(result: CellResult) -> tuple[float, ...]:

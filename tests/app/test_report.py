@@ -18,7 +18,7 @@ def summary(page):
     table = re.search(r'id="summary".*?</table>', page.read_text("utf-8"), re.DOTALL)[0]
     heading, *rows = (
         [re.sub("<.*?>", "", cell) for cell in re.findall(r"<t[hd]\b.*?</t[hd]>", row)]
-        for row in table.split("<tr>")[1:]
+        for row in table.split("<tr")[1:]
     )
     return [dict(zip(heading, row, strict=True)) for row in rows]
 
@@ -100,6 +100,11 @@ def test_names_stay_text_in_pictures(tmp_path, monkeypatch):
         ("run --name a --name b", "one name for each run: 1, not 2"),
         ("run --accuracy-from 90", "below 1, not 90"),
         ("run --accuracy-from nan", "below 1, not nan"),
+        ("run --target 90", "as in 0.9, 90% or f1=0.8, not '90'"),
+        ("run --target 0,9", "not '0,9'"),
+        ("run --target nan", "not 'nan'"),
+        ("run --target speed=1", "cannot be for 'speed'"),
+        ("run --target rmse=2", "no run has measured rmse"),
         ("run --out run/run.json", "it is a file"),
         ("run --out run/run.json/inner", "Not a directory"),
     ],

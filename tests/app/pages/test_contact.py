@@ -39,9 +39,20 @@ def hidden(browser, urls=("about:blank",)):
     assert browser.execute_script("return seen[0]") is True
 
 
+def leave_and_return(browser):
+    """A thawed tab counts as hidden until it has been left and chosen again."""
+    tab = browser.current_window_handle
+    browser.switch_to.new_window("tab")
+    browser.close()
+    browser.switch_to.window(tab)
+
+
 @pytest.mark.parametrize(
     ("away", "phase"),
-    [*(("hidden", phase) for phase in ENDINGS), ("paused", Phase.FINISHED), ("crowded", Phase.FINISHED)],
+    [
+        *(("hidden", phase) for phase in ENDINGS),
+        *((away, Phase.FINISHED) for away in ("paused", "frozen", "crowded")),
+    ],
 )
 def test_a_reader_who_was_away_learns_how_the_run_ended(browser, tmp_path, away, phase):
     fault, activity, contact, summary = ENDINGS[phase]
@@ -57,6 +68,10 @@ def test_a_reader_who_was_away_learns_how_the_run_ended(browser, tmp_path, away,
         wait_for(browser, ".states", "1 online")
         if away == "paused":
             browser.find_element(By.ID, "pause").click()
+        elif away == "frozen":  # As browsers do to a tab that has been hidden for some minutes.
+            browser.execute_cdp_cmd("Page.setWebLifecycleState", {"state": "frozen"})
+            absence.callback(leave_and_return, browser)
+            absence.callback(browser.execute_cdp_cmd, "Page.setWebLifecycleState", {"state": "active"})
         else:
             others = [url] * (MOST_WAITING_TABS + 2) if away == "crowded" else ["about:blank"]
             absence.enter_context(hidden(browser, others))
