@@ -85,8 +85,9 @@ def _targets(given: str | Mapping[str, float] | SupportsFloat) -> dict[str, floa
             value = float(text.replace("%", "e-2"))
         except ValueError:
             value = math.nan
-        is_possible = 0 <= value < math.inf if figure_of(name).is_error else -math.inf < value <= 1
-        if not is_possible or name in targets:
+        figure = figure_of(name)
+        is_impossible = (figure.is_error and value < 0) or (figure.steady_within and value > 1)
+        if is_impossible or not math.isfinite(value) or name in targets:
             raise PocketfedError(f"--target takes a score, as in 0.9, 90% or f1=0.8, not {given!r:.60}")
         targets[name] = value
     return targets

@@ -14,12 +14,15 @@ MOST_NAMED = 100  # Devices in trouble that get a series of their own.
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
+_Values = dict[tuple[str, ...], float | None]
+
+
 class _Metric(NamedTuple):
     """`values` has one for each series, by its values of `labels`. One that is None is left out."""
 
     name: str
     help: str
-    values: dict[tuple[str, ...], float | None]
+    values: _Values
     labels: tuple[str, ...] = ()
 
 
@@ -61,8 +64,8 @@ def _of_fleet(fleet: FleetStatus, devices: Sequence[DeviceStatus]) -> list[_Metr
 
 
 def _of_rounds(history: History) -> list[_Metric]:
-    scores = {(name,): history.latest(column_of(name)) for name in FIGURES}
-    baselines = {(name,): history.baseline(name) for name in FIGURES}
+    scores: _Values = {(name,): history.latest(column_of(name)) for name in FIGURES}
+    baselines: _Values = {(name,): history.baseline(name) for name in FIGURES}
     return [
         _Metric("score", "The scores of the latest evaluated round.", scores, ("metric",)),
         _Metric("baseline_score", "Their baselines.", baselines, ("metric",)),

@@ -22,7 +22,7 @@ def winner(
     histories: Sequence[History], delivered: Sequence[Summary | None], targets: Figures
 ) -> Winner | None:
     """The first run to meet `targets`, or else the one with the best score. Runs must share their problem."""
-    scores, name = _scores(histories, delivered)
+    scores, name = _scores(histories, delivered, targets)
     if len(scores) < 2:
         return None
     reached = {at: number for at in scores if targets and (number := histories[at].reached(targets))}
@@ -41,11 +41,11 @@ def winner(
 
 
 def _scores(
-    histories: Sequence[History], delivered: Sequence[Summary | None]
+    histories: Sequence[History], delivered: Sequence[Summary | None], targets: Figures
 ) -> tuple[dict[int, float], str]:
-    """Each scored run's figure, and its name: of the delivered models if all have one, else of the best rounds."""
+    """Each run's score, and its name. It is the delivered model's if all have one, else the best round's."""
     usual = "accuracy" if any(each.has("test_accuracy") for each in histories) else "loss"
-    name = next((each.headline[-1] for each in histories if each.headline), usual)
+    name = [*targets, *(each.headline[-1] for each in histories if each.headline), usual][0]
     scored = {at: each[column_of(name)] for at, each in enumerate(histories) if each.has(column_of(name))}
     models = {at: model.figures[name] for at in scored if (model := delivered[at]) and name in model.figures}
     if len(models) == len(scored):

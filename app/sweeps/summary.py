@@ -71,7 +71,7 @@ def table(results: Sequence[CellResult]) -> list[list[str]]:
 
 
 def winner(results: Sequence[CellResult]) -> str | None:
-    """Names the table's best row and its best run. There is none if rows differ in their data or their goal."""
+    """Names the table's best row and its best run. There is none if rows differ in data or target."""
     trained = [group for group in _by_row(results).values() if all(each.best.rounds for each in group)]
     varied = _without_seed(results[0].cell.values)
     if not trained or any(key in PROBLEM_KEYS or key.startswith("training.target") for key in varied):

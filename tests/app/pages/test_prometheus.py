@@ -41,12 +41,20 @@ def test_a_scrape_follows_the_run(tmp_path):
         assert ask(url, "/metrics")[0] == 503
     assert headers["Content-Type"].startswith("text/plain; version=0.0.4")
     assert "# TYPE pocketfed_rounds_total counter" in text
-    assert first.items() >= {
-        (("rounds_total",), 5), (("rounds_planned",), 12), (("broker_connected",), 1),
-        (("phase", "training"), 1), (("phase", "resting"), 0), (("answers_received",), 3),
-        (("devices", "online"), 2), (("devices", "rejected"), 0), (("device_in_trouble", "phone-2", "slow"), 1),
-        (("uploaded_bytes_total",), 5e6), (("fleet_info", HOSTILE), 1),
-    }  # fmt: skip
+    expected = {
+        ("fleet_info", HOSTILE): 1,
+        ("phase", "training"): 1,
+        ("phase", "resting"): 0,
+        ("broker_connected",): 1,
+        ("rounds_total",): 5,
+        ("rounds_planned",): 12,
+        ("answers_received",): 3,
+        ("devices", "online"): 2,
+        ("devices", "rejected"): 0,
+        ("device_in_trouble", "phone-2", "slow"): 1,
+        ("uploaded_bytes_total",): 5e6,
+    }
+    assert {key: first[key] for key in expected} == expected
     assert (second["score", "accuracy"], second["broker_connected",], second["release",]) == (0.25, 0, 2)
     assert ("rounds_planned",) not in second
 
