@@ -3,7 +3,7 @@
 import re
 import signal
 
-from pocketfed.cli.main import main
+from pocketfed.commands.status import main
 from tests.app.pages.looking import texts, wait_for
 from tests.app.pages.test_live import ask
 from tests.app.pages.test_prometheus import parsed
@@ -13,7 +13,7 @@ from tests.support.fleets import finishes, write_demo_plan, write_devices
 
 def test_a_fleet_that_loses_its_broker_and_its_coordinator(browser, mosquitto, commands, tmp_path, capsys):
     def status():
-        main(["status", str(tmp_path / "run")])
+        main(tmp_path / "run")
         return capsys.readouterr().out
 
     plan = write_demo_plan(tmp_path, training__rounds=2, fleet__min_devices=1, fleet__heartbeat=2.0)
