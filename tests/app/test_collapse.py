@@ -11,6 +11,37 @@ from pocketfed.cli.main import main
 from tests.support.fleets import finishes
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "activity"
+MODEL = """
+from keras import Input, Sequential
+from keras.layers import Dense, Dropout
+
+def build():
+    hidden = [Dense(128, "relu"), Dropout(0.2), Dense(128, "relu"), Dropout(0.2)]
+    return Sequential([Input([42]), *hidden, Dense(6)])
+"""
+# The rate is too high for four devices and a server with momentum.
+EXPERIMENT = """
+model.file = "model.py"
+server.optimizer = "momentum"
+fleet.heartbeat = 3
+compression.level = "safe"
+
+[data]
+path = "{table}"
+label = "class"
+client = "user"
+drop = ["UNIQUE_ID", "XAVG"]
+max_clients = 4
+split = "random"
+
+[training]
+rounds = 100
+fraction = 1
+epochs = 2
+batch_size = 16
+learning_rate = 0.3
+learning_rate_decay = 0.99
+"""
 
 
 def test_devices_predict_and_package_all_get_the_best_round(
@@ -22,10 +53,11 @@ def test_devices_predict_and_package_all_get_the_best_round(
         return capsys.readouterr()
 
     table, project = shared_data / "wisdm" / "wisdm.csv", tmp_path / "project"
-    run("init", project, "--data", table, "--label", "class", "--client", "user")
-    changes = ["--set=training.learning_rate=0.3", "--set=data.max_clients=4", "--set=training.fraction=1"]
-    run("export", project, "--out", tmp_path / "plan", *changes, "--set=fleet.heartbeat=3")
-    run("split", project, "--out", tmp_path / "split", *changes)
+    project.mkdir()
+    (project / "model.py").write_text(MODEL)
+    (project / "experiment.toml").write_text(EXPERIMENT.format(table=table.as_posix()))
+    run("export", project, "--out", tmp_path / "plan")
+    run("split", project, "--out", tmp_path / "split")
     files = sorted((tmp_path / "split" / "clients").iterdir())
     devices = [commands.device(path.stem, path, "--broker", mosquitto.url) for path in files]
     said = run(
@@ -36,7 +68,6 @@ def test_devices_predict_and_package_all_get_the_best_round(
 
     fleet = pocketfed.Run(tmp_path / "run")
     accuracies, best = [metrics.test_accuracy for metrics in fleet.metrics()], fleet.best_round()
-    print(accuracies, best)
     assert accuracies[best - 1] > max(accuracies) - 0.03 > accuracies[-1] + 0.1
     assert f"in round {best}, the best" in said
     truth = [row["class"] for row in csv.DictReader(files[0].open())]
