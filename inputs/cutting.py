@@ -133,14 +133,14 @@ class _Recording:
         self._tail = block[max(len(block) + 1 - self._span, 0) :].copy()
 
         labels = readings.labels[sources[ends]]
-        usable = np.ones(len(ends), bool)
+        usable: Array = np.ones(len(ends), bool)
         if window.horizon:
             now, columns = starts[:, None] + window.length - 1, list(window.forecast)
             # The label is the change. To predict, it is the last value, to which the change is added.
             labels = block[now, columns]
             if self._labelled:
                 labels = block[now + window.horizon, columns] - labels
-            usable = np.isfinite(labels).all(axis=1)
+            usable &= np.isfinite(labels).all(axis=1)
         if not usable.any():
             return None
         ends, windows = ends[usable], Windows.over(block, starts[usable], window.length)

@@ -136,7 +136,7 @@ class LocalData:
     def _read(self, path: Path, file: _File, schema: Schema, spec: ModelSpec) -> None:
         cursor = file.cursor or Cursor(file.omissions)
         file.omissions = cursor.omissions
-        file.cutter = cutter = file.cutter or (schema.window and Cutter(schema))
+        file.cutter = cutter = file.cutter or (Cutter(schema) if schema.window else None)
         if cutter:
             _add_windows(cut_file(path, cutter, None, cursor), file.complete, schema, spec)
         else:

@@ -61,8 +61,8 @@ class Resampler:
 
 
 def _first_averaged(phases: Array, last: Array) -> Array:
-    first: Array = np.searchsorted(phases, phases[last] - _AVERAGED_SPAN, "right")
-    return np.maximum(first, last + 1 - _MOST_AVERAGED)
+    recent = np.searchsorted(phases, phases[last] - _AVERAGED_SPAN, "right")
+    return np.asarray(np.maximum(recent, last + 1 - _MOST_AVERAGED))
 
 
 def _averaged(phases: Array, values: Array, last: Array) -> Array:

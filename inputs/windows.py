@@ -106,4 +106,5 @@ def _filled(windows: Array) -> Array:
     if not (is_missing := np.isnan(windows)).any():
         return windows
     latest = np.maximum.accumulate(np.where(is_missing, 0, np.arange(windows.shape[1])[:, None]), axis=1)
-    return np.nan_to_num(np.take_along_axis(windows, latest, axis=1), copy=False)
+    filled: Array = np.nan_to_num(np.take_along_axis(windows, latest, axis=1), copy=False)
+    return filled

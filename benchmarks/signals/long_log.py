@@ -49,7 +49,8 @@ def main(folder: Path, readings: int) -> None:
     with Mosquitto.open_to_all(folder) as broker, Commands(folder) as commands:
         commands.start("serve", folder / "plan", "--broker", broker.url, "--out", folder / "run")
         started, device = time.monotonic(), commands.device("long", log, "--broker", broker.url)
-        while "joined" not in device.log():
+        status = folder / "run" / "status.json"  # A device is "joining" until it has read its data.
+        while not (status.exists() and re.search(r'"state":\s*"online"', status.read_text())):
             assert device.poll() is None, device.log()
             time.sleep(0.2)
         seconds, peak, _ = usage(device.pid)

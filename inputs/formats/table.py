@@ -43,7 +43,7 @@ ROW_NUMBER = "pocketfed_row"
 class TableFormat(Format):
     suffixes = TABLE_SUFFIXES
     expected = "a CSV or TSV file"
-    settings = (
+    settings: tuple[str, ...] = (
         "label",
         "client",
         "drop",
