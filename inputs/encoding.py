@@ -13,7 +13,7 @@ from pocketfed.core.files import to_json, write_atomically
 from pocketfed.core.records import since
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
-from pocketfed.inputs.formats.images import uncropped_images
+from pocketfed.inputs.formats.images import are_photos, uncropped_images
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.formats.named import OutputDescription, describe_outputs, for_predicting
 from pocketfed.inputs.reading import FORMATS
@@ -63,6 +63,9 @@ def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Ex
 
 
 def encode_inputs(x: Array, schema: Schema, spec: ModelSpec) -> Array:
+    """Photos stay bytes, which the runtime scales a batch at a time."""
+    if are_photos(x, schema) and spec.input_dtype == "float32":
+        return shaped(x, spec.input_shape, "x")
     x = shaped(features(x, schema), spec.input_shape, "x")
     if schema.window is not None:  # Windows are encoded as they are gathered, and are finite then.
         return x

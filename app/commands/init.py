@@ -18,7 +18,7 @@ from pocketfed.core.files import write_atomically
 from pocketfed.core.records import with_values
 from pocketfed.starter.experiment_text import experiment_text
 from pocketfed.starter.findings import examine
-from pocketfed.starter.recipes import model_source
+from pocketfed.starter.photos import BackboneName, first_model
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,17 @@ def init(
     ] = None,
     columns: Annotated[Sequence[str], Option("A,B,...", "the columns of a table with no header")] = (),
     encoding: Annotated[str | None, Option("NAME", "of text that is not UTF-8, such as cp1252")] = None,
+    backbone: Annotated[
+        BackboneName | None,
+        Option("{mobilenet,resnet,none}", "the pretrained network for photos (default: mobilenet)"),
+    ] = None,
 ) -> Starter:
     """Look at a sample of `data`, and write an experiment.toml and a model.py that suit it into `folder`.
 
     `data` is a table, an .npz file, a text, or a folder of such files or of images for each class. A table
     needs its `label` column, and may have a `client` column. With `per_client`, each entry of the folder
-    `data` is one client's. `task` overrides the guess. Nothing is overwritten.
+    `data` is one client's. `task` overrides the guess. Photos start from a pretrained `backbone`, unless it
+    is "none". Nothing is overwritten.
     """
     folder = Path(folder)
     experiment, model = folder / "experiment.toml", folder / "model.py"
@@ -101,7 +106,7 @@ def init(
     if window is not None and (window != 1 or task == "forecast"):
         settings = with_values(settings, {"window": window})
     findings = examine(settings, task, single_rows=window == 1)
-    source, recipe = model_source(findings)
+    findings, source, recipe = first_model(findings, backbone)
     with explained(f"cannot write to {folder}", UnicodeEncodeError):
         text = experiment_text(findings, recipe, folder).encode()
         folder.mkdir(parents=True, exist_ok=True)
