@@ -15,7 +15,7 @@ from pocketfed.inputs.parsing.csv_layout import CsvLayout, find_columns
 from pocketfed.inputs.parsing.csv_rows import CsvRow
 from pocketfed.inputs.parsing.markers import marked_rows
 from pocketfed.inputs.parsing.numbers import LARGEST, is_blank, read_number, read_numbers, shown_mark
-from pocketfed.inputs.parsing.times import TimeReader
+from pocketfed.inputs.parsing.times import TimeReader, from_unix
 from pocketfed.runtime.schema import Column
 
 
@@ -54,6 +54,7 @@ class TableReader:
         for at, column in enumerate(columns):
             if column.cycles is not None and at not in self._times:
                 self._times[at] = TimeReader(order, wall_clock=True)
+        self._has_whole_times: dict[int, bool] = {}  # By column, in the last cells that were looked at.
         self._faults: dict[int, str] = {}  # Of the rows of the block that is being read.
 
     def __iter__(self) -> Iterator[ValueBlock]:
@@ -88,7 +89,7 @@ class TableReader:
                     cells[at][row] = ""
             else:
                 cells.append([])
-                values[:, at] = parsed[place]
+                values[:, at] = from_unix(parsed[place].astype(float)) if at in self._times else parsed[place]
         lacks_label = self._labelled and (self._blanks(cells[-1]) or np.isnan(values[:, -1]).any())
         if lacks_label or (np.abs(values) > LARGEST).any():
             return None
@@ -101,6 +102,8 @@ class TableReader:
     def _clean_type(self, at: int) -> type:
         """Returns what NumPy may parse a column as. Until it has shown a decimal mark, it must show none."""
         is_marked = self._places[at] in self._layout.markers
+        if self._has_whole_times.get(at) and HAS_STRICT_INTEGERS and not is_marked:
+            return np.int64
         if self._columns[at].scaling is None or self._marks.get(at) == "," or is_marked:
             return object
         return np.float64 if at in self._marks else np.int64 if HAS_STRICT_INTEGERS else object
@@ -194,6 +197,7 @@ class TableReader:
 
     def _seconds(self, block: ValueBlock, at: int) -> Array:
         name = self._columns[at].name
+        self._has_whole_times[at] = all(map(str.isdecimal, block.cells[at]))
         with explained(f"column {name!r:.60}"):
             seconds = self._times[at].read(block.cells[at])
         for row in np.flatnonzero(np.isinf(seconds)).tolist():

@@ -77,7 +77,7 @@ class TimeReader:
                 seconds[rows] = math.nan
             else:
                 numbers = list(map(cells.__getitem__, rows.tolist()))
-                seconds[rows] = _from_unix(read_numbers(numbers, shown_mark(numbers[:5]) or "."))
+                seconds[rows] = from_unix(read_numbers(numbers, shown_mark(numbers[:5]) or "."))
         if unordered := [(rows, fields) for _, rows, fields in groups if "first" in fields]:
             self._settle_order([fields for _, fields in unordered], cells[unordered[0][0][0]])
         for form, rows, fields in groups:
@@ -152,7 +152,8 @@ def are_unix_times(numbers: Array) -> bool:
     )
 
 
-def _from_unix(numbers: Array) -> Array:
+def from_unix(numbers: Array) -> Array:
+    """Brings Unix times in any unit to seconds, and leaves other numbers as they are."""
     low, high = _UNIX_SECONDS
     for unit in 1e3, 1e6, 1e9:
         numbers = np.where((numbers >= low * unit) & (numbers < high * unit), numbers / unit, numbers)

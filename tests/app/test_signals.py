@@ -158,6 +158,14 @@ def test_a_log_from_r_needs_no_label_to_show_its_header(tmp_path):
     assert ([column.name for column in schema.columns], schema.window.forecast) == (["up", "down"], (0, 1))
 
 
+def test_whole_times_are_read_alike_throughout_a_long_log(tmp_path):
+    times = START * 1000 + 20 * np.arange(40_000)
+    log = write(tmp_path / "log.csv", at=times, x=wave(40_000, 20))
+    federation = started(tmp_path, data=log, task="anomaly")
+    read = np.concatenate([each.x[:, 0] for logs in federation.source.logs.values() for each in logs])
+    assert np.array_equal(read, times / 1000)
+
+
 def weather(path, count=1500, seed=0):
     warm, wet = 20 + 5 * wave(count, 24, seed), 1000 + 50 * wave(count, 15, seed + 1)
     return write(path, at=START + 3600 * np.arange(count), warm=warm, wind=wave(count, 7), wet=wet)
