@@ -23,7 +23,7 @@ from pocketfed.core.arrays import Array
 from pocketfed.inputs.federation import Federation, load_federation
 from pocketfed.inputs.formats.table import to_csv
 from pocketfed.inputs.formats.table_columns import encode_columns
-from pocketfed.inputs.time_blocks import Role
+from pocketfed.inputs.formats.time_blocks import Role
 
 # Columns are dropped only where they would not be known when predicting.
 TABLES: dict[str, dict[str, Any]] = {

@@ -23,13 +23,13 @@ from pocketfed.inputs.datasets.shakespeare import load_shakespeare
 from pocketfed.inputs.encoding import encode, encode_for_training, features
 from pocketfed.inputs.formats.base import Partition, Source, joined
 from pocketfed.inputs.formats.labels import fit_labels, targets
+from pocketfed.inputs.formats.time_blocks import Role
+from pocketfed.inputs.formats.windows import stored_arrays
 from pocketfed.inputs.reading import FORMATS, load_own_data
 from pocketfed.inputs.signal_clients import cut_clients, deal_stretches
-from pocketfed.inputs.time_blocks import Role
 from pocketfed.inputs.time_order import with_blocks
 from pocketfed.inputs.validation import row_keys, row_roles
 from pocketfed.inputs.warm_start import with_encoding_of
-from pocketfed.inputs.windows import stored_arrays
 from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema

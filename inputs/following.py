@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import cast
 
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.cutting import Cutter
 from pocketfed.inputs.formats.base import UnlabelledBlock
+from pocketfed.inputs.formats.cutting import Cutter
 from pocketfed.inputs.formats.signal import cut_file, to_predict
 from pocketfed.inputs.formats.table import read_table
 from pocketfed.inputs.parsing.csv_layout import Cursor

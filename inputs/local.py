@@ -12,15 +12,15 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.errors import PocketfedError, ResourceError, explained
-from pocketfed.inputs.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.encoding import encode, encode_for_training
 from pocketfed.inputs.formats.base import RowsError, joined
+from pocketfed.inputs.formats.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.formats.signal import cut_file
+from pocketfed.inputs.formats.time_blocks import Role
 from pocketfed.inputs.growing import ExampleBuffer, KeyCounts
 from pocketfed.inputs.parsing.csv_layout import Cursor
 from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_present
 from pocketfed.inputs.reading import FORMATS, read_stored
-from pocketfed.inputs.time_blocks import Role
 from pocketfed.inputs.validation import row_keys, row_roles
 from pocketfed.runtime.features import read_only
 from pocketfed.runtime.model_spec import ModelSpec

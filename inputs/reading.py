@@ -12,10 +12,10 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
-from pocketfed.inputs.cutting import Cutter, too_short
 from pocketfed.inputs.formats.arrays import ArraysFormat, reader_for
 from pocketfed.inputs.formats.audio import AudioFormat
 from pocketfed.inputs.formats.base import Format, Source, UnlabelledBlock, joined, natural
+from pocketfed.inputs.formats.cutting import Cutter, too_short
 from pocketfed.inputs.formats.images import ImagesFormat
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.formats.signal import SignalFormat, cut_records, to_predict

@@ -9,10 +9,10 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
 from pocketfed.core.randomness import permutation
-from pocketfed.inputs.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.formats.base import Partition, Source
+from pocketfed.inputs.formats.cutting import Cut, Cutter, too_short
 from pocketfed.inputs.formats.signal import as_readings
-from pocketfed.inputs.time_blocks import Role
+from pocketfed.inputs.formats.time_blocks import Role
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ import numpy as np
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError
-from pocketfed.inputs.formats.base import Source
+from pocketfed.inputs.formats.base import Source, recordings_of, rows_by_client
 from pocketfed.inputs.formats.table import first_row_number, row_times
-from pocketfed.inputs.time_blocks import Role, block_roles
+from pocketfed.inputs.formats.time_blocks import Role, block_roles
 
 _BLOCKS = 5  # Of a smallish client. Fewer make a noisy score, and shorter ones leak.
 _LEAST_PERIOD_ROWS = 25
@@ -49,18 +49,6 @@ def with_blocks(source: Source, data: DataSettings, holdout: float) -> Source:
     return dataclasses.replace(source, schema=dataclasses.replace(schema, block=block))
 
 
-def recordings_of(source: Source) -> list[Array]:
-    """Returns the rows that each client has in each file."""
-    files = np.repeat(np.arange(len(source.file_sizes)), source.file_sizes)
-    return [
-        part for rows in _clients(source) for part in np.split(rows, np.flatnonzero(np.diff(files[rows])) + 1)
-    ]
-
-
-def _clients(source: Source) -> list[Array]:
-    return list(source.owners.values()) if source.owners else [np.arange(len(source.examples))]
-
-
 def _shows_order(source: Source, recordings: Sequence[Array]) -> bool:
     """Says whether a row resembles the one before it, in its label and in some input."""
     rows = np.concatenate(recordings)[:_MOST_COMPARED_ROWS]
@@ -69,7 +57,9 @@ def _shows_order(source: Source, recordings: Sequence[Array]) -> bool:
     if source.schema.label_names:
         commonest = np.argsort(-np.bincount(y))[:10]
         # A file may hold one class only, so the label is compared across a client's files.
-        owners = np.repeat(np.arange(len(clients := _clients(source))), list(map(len, clients)))[: len(rows)]
+        owners = np.repeat(np.arange(len(clients := rows_by_client(source))), list(map(len, clients)))[
+            : len(rows)
+        ]
         label = float(np.mean([_autocorrelation(y == each, owners) for each in commonest]))
         # Rows that are only sorted by class resemble their neighbours no more than the rest of their class.
         groups = groups * len(source.schema.label_names) + y
@@ -99,7 +89,7 @@ def _autocorrelation(values: Array, groups: Array) -> float:
 
 
 def _choose_block(source: Source, holdout: float) -> float:
-    times, clients = row_times(source.examples.x, source.schema), _clients(source)
+    times, clients = row_times(source.examples.x, source.schema), rows_by_client(source)
     steps = [np.diff(np.unique(times[rows][~np.isnan(times[rows])])) for rows in clients]
     if not any(map(len, steps)):  # Each client has one moment.
         steps = [np.diff(np.unique(times[~np.isnan(times)]))]

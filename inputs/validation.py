@@ -8,8 +8,8 @@ import hashlib
 import numpy as np
 
 from pocketfed.core.arrays import Array
+from pocketfed.inputs.formats.time_blocks import block_roles
 from pocketfed.inputs.reading import FORMATS
-from pocketfed.inputs.time_blocks import block_roles
 from pocketfed.runtime.schema import Schema
 
 _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)

@@ -22,10 +22,10 @@ from pocketfed.core.arrays import Array
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.edge_client.plans import TrainedModel, read_trained
 from pocketfed.edge_client.state import find_state
-from pocketfed.inputs.cutting import Cutter
 from pocketfed.inputs.encoding import class_labels, encode_inputs
 from pocketfed.inputs.following import STANDARD_INPUT, follow_log
 from pocketfed.inputs.formats.base import UnlabelledBlock
+from pocketfed.inputs.formats.cutting import Cutter
 from pocketfed.inputs.formats.labels import in_label_units
 from pocketfed.inputs.formats.named import describe_outputs, for_predicting, row_positions
 from pocketfed.inputs.formats.signal import WindowBlock, cut_records, to_predict

@@ -8,12 +8,11 @@ import numpy as np
 from pocketfed.core.arrays import Array
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.settings import Task
-from pocketfed.inputs.cutting import LONGEST_STEP
-from pocketfed.inputs.formats.base import Source
+from pocketfed.inputs.formats.base import Source, recordings_of
+from pocketfed.inputs.formats.cutting import LONGEST_STEP
 from pocketfed.inputs.formats.signal import sample_period
 from pocketfed.inputs.formats.table import row_times
 from pocketfed.inputs.parsing.times import are_unix_times
-from pocketfed.inputs.time_order import recordings_of
 from pocketfed.starter.columns import ColumnChoices
 
 _SLOWEST_PERIOD = 0.5  # In seconds. In slower logs, a row tends to mean something by itself.

@@ -166,6 +166,20 @@ def grouped(names: Sequence[str], index: Array) -> Partition:
     return {checked_name(name, "client id"): rows[name] for name in in_order(names)}
 
 
+def recordings_of(source: Source) -> list[Array]:
+    """Returns the rows that each client has in each file."""
+    files = np.repeat(np.arange(len(source.file_sizes)), source.file_sizes)
+    return [
+        part
+        for rows in rows_by_client(source)
+        for part in np.split(rows, np.flatnonzero(np.diff(files[rows])) + 1)
+    ]
+
+
+def rows_by_client(source: Source) -> list[Array]:
+    return list(source.owners.values()) if source.owners else [np.arange(len(source.examples))]
+
+
 def require_rows(valid: Array, array: Array, name: str, expected: str) -> None:
     """Raises a RowsError for the rows of `array` in which some value is not `valid`."""
     if not valid.all():

@@ -13,16 +13,15 @@ from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.data_settings import DataSettings
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.settings import Task
-from pocketfed.inputs.cutting import Cut, Cutter, Readings
-from pocketfed.inputs.formats.base import Source, UnlabelledBlock, fit_scaling
+from pocketfed.inputs.formats.base import Source, UnlabelledBlock, fit_scaling, recordings_of
+from pocketfed.inputs.formats.cutting import Cut, Cutter, Readings
+from pocketfed.inputs.formats.resampling import usual_period
 from pocketfed.inputs.formats.table import TableFormat, read_records, read_table, row_times
+from pocketfed.inputs.formats.windows import Windows
 from pocketfed.inputs.parsing.categories import folded_name, listed
 from pocketfed.inputs.parsing.csv_layout import Cursor, find_columns
 from pocketfed.inputs.parsing.files import Omissions
 from pocketfed.inputs.parsing.times import DAY, are_unix_times
-from pocketfed.inputs.resampling import usual_period
-from pocketfed.inputs.time_order import recordings_of
-from pocketfed.inputs.windows import Windows
 from pocketfed.runtime.schema import Scaling, Schema
 from pocketfed.runtime.window import Window
 

@@ -284,3 +284,12 @@ def test_the_best_round_is_not_the_one_that_copies_everything(tmp_path):
     best, last = run.metrics()[run.best_round() - 1], run.metrics()[-1]
     assert last.test_loss < best.test_loss / 10
     assert best.scores["contrast"] > 5 * last.scores["contrast"]
+
+
+def test_under_privacy_there_are_scores_but_no_threshold(tmp_path):
+    log = machine(tmp_path / "log.csv", 300, 0)
+    pocketfed.init(tmp_path, data=log, task="anomaly")
+    changes = {"training.rounds": 1, "privacy.secure_aggregation": True}
+    run = pocketfed.simulate(read_experiment(tmp_path, changes), tmp_path / "run", threads=1)
+    assert {each.label for each in Predictor(run.path)(log)} == {"unknown"}
+    assert {each.label for each in Predictor(run.path, threshold=1)(log)} == {"normal", "anomaly"}

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketfed.inputs.cutting import Cut, Cutter, Readings
-from pocketfed.inputs.resampling import Resampler, usual_period
-from pocketfed.inputs.windows import Windows
+from pocketfed.inputs.formats.cutting import Cut, Cutter, Readings
+from pocketfed.inputs.formats.resampling import Resampler, usual_period
+from pocketfed.inputs.formats.windows import Windows
 from pocketfed.runtime.schema import Column, Scaling, Schema
 from pocketfed.runtime.window import Window
 

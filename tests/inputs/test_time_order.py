@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pocketfed import PocketfedError
 from pocketfed.core.records import format_needed
 from pocketfed.inputs.federation import write_split
+from pocketfed.inputs.formats.time_blocks import Role, block_roles
 from pocketfed.inputs.local import LocalData
-from pocketfed.inputs.time_blocks import Role, block_roles
 from tests.support.data import assert_same, load, readings, spec_for
 
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from pocketfed.core.arrays import Array, Examples
 from pocketfed.core.randomness import stream_key
+from pocketfed.inputs.formats.resampling import Resampler
+from pocketfed.inputs.formats.time_blocks import Role, block_roles
+from pocketfed.inputs.formats.windows import Windows
 from pocketfed.inputs.parsing.times import DAY, are_unix_times
-from pocketfed.inputs.resampling import Resampler
-from pocketfed.inputs.time_blocks import Role, block_roles
-from pocketfed.inputs.windows import Windows
 from pocketfed.runtime.schema import Schema
 
 LONGEST_STEP = 5.5  # In periods. A longer step from one reading to the next is a gap.
