@@ -158,6 +158,14 @@ def test_a_log_from_r_needs_no_label_to_show_its_header(tmp_path):
     assert ([column.name for column in schema.columns], schema.window.forecast) == (["up", "down"], (0, 1))
 
 
+def test_whole_times_are_read_alike_throughout_a_long_log(tmp_path):
+    times = START * 1000 + 20 * np.arange(40_000)
+    log = write(tmp_path / "log.csv", at=times, x=wave(40_000, 20))
+    federation = started(tmp_path, data=log, task="anomaly")
+    read = np.concatenate([each.x[:, 0] for logs in federation.source.logs.values() for each in logs])
+    assert np.array_equal(read, times / 1000)
+
+
 def weather(path, count=1500, seed=0):
     warm, wet = 20 + 5 * wave(count, 24, seed), 1000 + 50 * wave(count, 15, seed + 1)
     return write(path, at=START + 3600 * np.arange(count), warm=warm, wind=wave(count, 7), wet=wet)
@@ -276,3 +284,12 @@ def test_the_best_round_is_not_the_one_that_copies_everything(tmp_path):
     best, last = run.metrics()[run.best_round() - 1], run.metrics()[-1]
     assert last.test_loss < best.test_loss / 10
     assert best.scores["contrast"] > 5 * last.scores["contrast"]
+
+
+def test_under_privacy_there_are_scores_but_no_threshold(tmp_path):
+    log = machine(tmp_path / "log.csv", 300, 0)
+    pocketfed.init(tmp_path, data=log, task="anomaly")
+    changes = {"training.rounds": 1, "privacy.secure_aggregation": True}
+    run = pocketfed.simulate(read_experiment(tmp_path, changes), tmp_path / "run", threads=1)
+    assert {each.label for each in Predictor(run.path)(log)} == {"unknown"}
+    assert {each.label for each in Predictor(run.path, threshold=1)(log)} == {"normal", "anomaly"}
