@@ -110,7 +110,8 @@ def test_other_settings_or_data_are_refused(project, swept, tmp_path):
 def test_the_command_prints_a_row_for_each_cell(project, capsys):
     options = "--vary training.batch_size=full,5 --set training.rounds=2 --set training.target_accuracy=1"
     assert main(["sweep", str(project), "--out", str(project / "sizes"), *options.split()]) == 0
-    heading, full, five, _ = capsys.readouterr().out.splitlines()
+    heading, full, five, best, _ = capsys.readouterr().out.splitlines()
+    assert best.startswith("Best: training.batch_size=")
     assert heading.split()[:4] == ["batch_size", "rounds", "to", "target"]
     assert (full.split()[:2], five.split()[:2]) == (["full", ">2"], ["5", ">2"])
 
