@@ -3,9 +3,11 @@
 import contextlib
 import random
 from collections.abc import Iterator
+from unittest import mock
 
 import keras
 import numpy as np
+from keras.src.random import seed_generator
 from keras.src.utils.naming import reset_uids
 
 from pocketfed.core.errors import PocketfedError
@@ -43,9 +45,12 @@ def seeded(seed: int) -> Iterator[None]:
     """Make Keras's initial weights and layer names a function of `seed`, and restore Python's generators."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     reset_uids()  # The public way, clear_session, would also drop the caller's custom objects.
-    keras.utils.set_random_seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1))
+    keras_seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
+    keras.utils.set_random_seed(keras_seed)
     try:
-        yield
+        # Keras seeds its initialisers from Python's shared generator, which other threads draw from too.
+        with mock.patch.object(seed_generator, "python_random", random.Random(keras_seed)):
+            yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -28,6 +28,14 @@ def build(tmp_path):
     return build
 
 
+def test_what_else_draws_random_numbers_meanwhile_does_not_change_the_initial_weights(build):
+    quiet, disturbed = (
+        build(source(f"L.Dense(3 + 0 * len(__import__('random').choices('ab', k={draws})))"))
+        for draws in (0, 5)
+    )
+    np.testing.assert_array_equal(quiet.initial_weights[0], disturbed.initial_weights[0])
+
+
 def test_the_seed_decides_the_initial_weights_and_the_saved_file(build):
     first, again, other = (build(source("L.Dense(3)"), seed=seed) for seed in (1, 1, 2))
     assert first.spec == again.spec
