@@ -37,7 +37,7 @@ class Confusion(Metric):
         "balanced_accuracy": Figure("balanced accuracy", ".2%", steady_within=STEADY),
         "precision": Figure("precision", steady_within=STEADY),
         "recall": Figure("recall", steady_within=STEADY),
-        "f1": Figure("F1", steady_within=STEADY),
+        "f1": Figure("F1", steady_within=2 * STEADY),  # It rests on the rows of one class.
     }
 
     def sizes(self) -> Mapping[str, int]:

@@ -35,7 +35,7 @@ def split(tmp_path, monkeypatch):
     "command",
     [
         "init new --data a.csv --label A --label B",
-        "init new --data a.csv --lab=A --label B",
+        "init new --data a.csv --dec=. --decimal ,",
         "simulate . --out a --out b",
         "serve plan --out a --page 127.0.0.1:1 --page 127.0.0.1:2",
     ],

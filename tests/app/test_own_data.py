@@ -93,7 +93,10 @@ def test_a_device_that_has_no_model_says_so(tmp_path):
 
 @pytest.mark.parametrize(
     ("table", "label", "client", "target"),
-    [("wisdm/wisdm.csv", "class", "user", 0.80), ("penguins/penguins.csv", "species", None, 0.95)],
+    [
+        pytest.param("wisdm/wisdm.csv", "class", "user", 0.85, marks=pytest.mark.long),
+        ("penguins/penguins.csv", "species", None, 0.95),
+    ],
 )
 def test_real_tables_train_well_unedited(shared_data, tmp_path, table, label, client, target):
     run = train(tmp_path, data=shared_data / table, label=label, client=client)

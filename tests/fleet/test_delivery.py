@@ -104,7 +104,7 @@ def test_the_best_round_is_delivered_when_later_ones_are_worse(mosquitto, comman
         accuracy, said = predicted(test_file, holder)
         assert accuracy == pytest.approx(accuracies[1])
         assert "the model of round 2" in said
-    assert f"accuracy {accuracies[1]:.2%} in round 2" in log.splitlines()[-1]
+    assert re.search(rf"accuracy {accuracies[1]:.2%} .* in round 2,", log.splitlines()[-1])
     assert "with the model of round 2" in run_command("status", run).stdout
     np.testing.assert_array_equal(pocketfed.Run(run).best_weights()[0], good[0])
     assert not np.array_equal(pocketfed.Run(run).weights()[0], good[0])

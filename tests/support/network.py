@@ -37,6 +37,7 @@ class Network:
         self._random, self._drop, self._duplicate, self._jitter = random.Random(seed), drop, duplicate, jitter
         self._events, self._order, self._retained = [], itertools.count(), {}
         self._rates, self._busy_until = {}, {}
+        folder.mkdir(exist_ok=True)
         self._folder, self._plans = folder, PlanCache(DeviceState(folder))
         self._at(0.0, self._tick)
 

@@ -174,6 +174,7 @@ def test_privacy_that_cannot_work_is_refused_before_anything_is_written(tmp_path
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_max_does_not_diverge_on_shards_under_heavy_server_momentum(shared_data, tmp_path):
     data = {"name": "mnist", "dir": str(shared_data / "mnist"), "partition": "shards"}
     training = {"rounds": 100, "evaluate_every": 100}

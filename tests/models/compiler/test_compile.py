@@ -122,7 +122,7 @@ def test_signatures_are_as_documented():
             | {"anchor_2", "anchor_3", "x", "y", "mask", "count", "seed", "learning_rate", "proximal"},
             {"update_2", "update_3", "loss"},
         ),
-        "evaluate": (weights | {"x", "y"}, {"loss", "correct"}),
+        "evaluate": (weights | {"x", "y"}, {"loss", "correct", "predictions"}),
         "infer": (weights | {"x"}, {"predictions"}),
     }
 
