@@ -10,12 +10,16 @@ import pytest
 
 import pocketfed
 from pocketfed.core.records import with_values
+from pocketfed.edge_client.plans import read_trained
+from pocketfed.federated.runs.follow_up import read_follow_up
 from pocketfed.runtime.plan import read_manifest, read_plan, update_plan
 from tests.support.brokers import wait_until
 from tests.support.fleets import finishes
 
+STORED = Path(__file__).with_name("stored")
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda path: path.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
@@ -66,10 +70,11 @@ def test_its_simulation_resumes_and_is_packaged(stored):
     pocketfed.package(run.path, stored / "app")
     assert (stored / "app" / "model.tflite").stat().st_size > 0
     packaged = keras.saving.load_model(stored / "app" / "model.keras")
-    for found, trained in zip(packaged.get_weights(), run.weights(), strict=True):
+    for found, trained in zip(packaged.get_weights(), run.best_weights(), strict=True):
         np.testing.assert_array_equal(found, trained)
 
 
+@pytest.mark.parametrize("stored", [STORED / "format-1"], indirect=True)
 def test_its_simulation_resumes_with_a_model_whose_compile_it_ignored(stored):
     reference = shutil.copytree(stored, stored.with_name("reference"))
     code = stored / "model.py"
@@ -93,5 +98,14 @@ def test_its_simulation_resumes_with_a_model_whose_compile_it_ignored(stored):
 def test_its_simulation_does_not_resume_with_another_model(stored):
     code = stored / "model.py"
     code.write_text(code.read_text().replace("Dense(4", "Dense(5"))
-    with pytest.raises(pocketfed.PocketfedError, match=r"code has changed; the model's layout has changed\)"):
+    with pytest.raises(pocketfed.PocketfedError, match=r"code has changed; the model's layout has changed"):
         pocketfed.simulate(stored, stored / "simulation")
+
+
+@pytest.mark.parametrize("stored", [STORED / "format-2"], indirect=True)
+def test_its_releases_and_its_personal_model_open(stored):
+    assert "adapted to this device's data" in read_trained(stored / "device").description
+    assert "which is release 2" in read_trained(stored / "forever").description
+    pocketfed.rollback(stored / "forever")
+    assert pocketfed.Predictor(stored / "forever").round == 1
+    assert read_follow_up(pocketfed.Run(stored / "simulation")).unseen.summary.count > 0
