@@ -18,10 +18,11 @@ lint: links | .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The plan that ships for the demo. A test says when it has to be exported again.
+# The plans that ship for the demos. A test says when the first has to be exported again.
 demo-plan: .venv/installed
 	rm -rf app/quickstart/plan
 	$(BIN)/pocketfed export app/quickstart --out app/quickstart/plan
+	$(BIN)/python scripts/make_gesture_plan.py
 
 # Type checkers and editors cannot follow setup.cfg's package_dir, so they get the packages nested, as links.
 links: | .venv/installed-dev

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pocketfed.commands.demo import demo as demo
     from pocketfed.commands.device import device as device
     from pocketfed.commands.export import export as export
+    from pocketfed.commands.gateway import gateway as gateway
     from pocketfed.commands.init import init as init
     from pocketfed.commands.package import package as package
     from pocketfed.commands.paper import paper as paper

@@ -11,7 +11,7 @@ from pocketfed.core.errors import PocketfedError, missing_install
 Extra = Literal["server", "workstation", "cluster"]
 
 _MODULES: dict[Extra, tuple[str, ...]] = {
-    "server": ("amqtt", "cryptography", "jinja2", "matplotlib"),
+    "server": ("amqtt", "cryptography", "jinja2", "matplotlib", "segno", "tornado"),
     "workstation": ("tensorflow", "tensorflow_federated"),
     "cluster": ("distributed",),
 }

@@ -111,15 +111,18 @@ class ModelWriter:
         self._noted = kept, weights
         with self._writing:
             if self._waiting is None:
-                timer = threading.Timer(_DELAY_SECONDS, self.flush_or_warn)
-                timer.daemon = True
-                timer.start()
+                self.flush_later(_DELAY_SECONDS)
             self._waiting = kept, weights, plan
 
     def keep_finished(self, kept: ModelRecord, weights: Vector, plan: dict[BlobRef, bytes]) -> None:
         with self._writing:
             self._waiting = None
             self._write(kept, weights, plan, finished=True)
+
+    def flush_later(self, seconds: float) -> None:
+        timer = threading.Timer(seconds, self.flush_or_warn)
+        timer.daemon = True
+        timer.start()
 
     def flush_or_warn(self) -> None:
         try:

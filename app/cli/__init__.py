@@ -13,6 +13,7 @@ COMMANDS = {
     "releases": "list the models that went into use on devices",
     "rollback": "put an earlier release back into use",
     "broker": "set up Mosquitto with TLS and a login for each device",
+    "gateway": "serve the page on which phones join a fleet",
     "predict": "use a trained model, offline",
     "package": "write a trained model for apps",
     "sweep": "simulate a grid of settings",

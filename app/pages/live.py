@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.broker.transport.address import listen_address
+from pocketfed.core.errors import explained
 from pocketfed.extras import require
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def live_page(run: Path, address: str) -> Iterator[str]:
 
     Port 0 takes a free one.
     """
-    host, port = _host_and_port(address)
+    host, port = listen_address(address, "the live page's")
     with explained(f"cannot serve the live page at {address}", UnicodeError):
         server = _Server(run, host, port)
     with server:
@@ -57,16 +58,6 @@ def optional_live_page(run: Path, page: str | None) -> Iterator[str | None]:
     require("server")
     with live_page(run, page) as url:
         yield f"live page: {url}"
-
-
-def _host_and_port(address: str) -> tuple[str, int]:
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port is not None and parts.netloc == address and "@" not in address:
-            return parts.hostname, parts.port
-    raise PocketfedError(
-        f"the live page's address must be HOST:PORT, as in 127.0.0.1:8080, not {address!r:.60}"
-    )
 
 
 class _Server(socketserver.ThreadingTCPServer):

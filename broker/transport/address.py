@@ -1,5 +1,6 @@
 """Where a broker is and how to log in to it: from a URL, or from a join file."""
 
+import contextlib
 import ipaddress
 import os
 import ssl
@@ -67,7 +68,7 @@ def parse_url(url: str) -> Endpoint:
         or parts.query
     ):
         raise PocketfedError("the broker's URL must be mqtts://HOST[:PORT], or mqtt://HOST[:PORT] for no TLS")
-    tls = parts.scheme == "mqtts" if parts.scheme else port == TLS_PORT or not _is_loopback(host)
+    tls = parts.scheme == "mqtts" if parts.scheme else port == TLS_PORT or not is_loopback(host)
     return Endpoint(
         host, port or (TLS_PORT if tls else PLAIN_PORT), tls, unquote(parts.username or "") or None
     )
@@ -102,7 +103,15 @@ def tls_context(access: Access) -> ssl.SSLContext:
     return context
 
 
-def _is_loopback(host: str) -> bool:
+def listen_address(address: str, whose: str) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port is not None and parts.netloc == address and "@" not in address:
+            return parts.hostname, parts.port
+    raise PocketfedError(f"{whose} address must be HOST:PORT, as in 127.0.0.1:8080, not {address!r:.60}")
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
