@@ -21,6 +21,7 @@ _STDERR = 2
 # When an allocation fails, LiteRT says nothing at all, or that XNNPACK could not set up its runtime.
 _NO_MEMORY = re.compile(r"^$|failed to (create XNNPACK|reshape) runtime|failed to allocate", re.IGNORECASE)
 _first_load = threading.Lock()
+_chosen_runtime: Any = None
 
 
 def load_interpreter(content: bytes, *, threads: int = 1) -> Interpreter:
@@ -51,7 +52,15 @@ def reporting_faults(context: str) -> Iterator[None]:
             raise PocketfedError(f"{context}: {' '.join(str(error).split()):.200}") from error
 
 
+def use_runtime(runtime: Any) -> None:
+    """Takes `runtime.Interpreter` in place of an installed package's, as a browser has to."""
+    global _chosen_runtime
+    _chosen_runtime = runtime
+
+
 def installed_runtime() -> Any:
+    if _chosen_runtime is not None:
+        return _chosen_runtime
     for package in _RUNTIMES:
         with contextlib.suppress(ModuleNotFoundError):
             return importlib.import_module(f"{package}.interpreter")

@@ -33,6 +33,10 @@ _READS_PER_TURN = 32
 log = logging.getLogger("pocketfed")
 
 
+class LoginError(PocketfedError):
+    """The broker does not know this login, or no longer does."""
+
+
 class _State(Enum):
     DOWN = auto()
     LOGGING_IN = auto()
@@ -49,7 +53,14 @@ def backoff(failures: int) -> float:
 class Connection:
     """A broker that goes away is waited for. One that is missing at the start is an error, as a rule."""
 
-    def __init__(self, machine: Machine, access: Access, selector: selectors.BaseSelector) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        access: Access,
+        selector: selectors.BaseSelector,
+        *,
+        client_type: type[mqtt.Client] = mqtt.Client,
+    ) -> None:
         self.machine = machine
         self._selector = selector
         self._endpoint = parse_url(access.broker)
@@ -64,7 +75,7 @@ class Connection:
         # paho's callbacks only record, so that no exception can leave it half-way through a packet.
         self._events: deque[tuple[Any, ...]] = deque()
         client_id = access.client_id or f"pf{secrets.token_hex(10)}"
-        self._client = client = mqtt.Client(
+        self._client = client = client_type(
             CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False
         )
         client.on_connect = lambda _c, _u, _f, code, _p: self._events.append((self._on_login, code))
@@ -75,6 +86,14 @@ class Connection:
             client.username_pw_set(access.username, access.password)
         if self._endpoint.tls:
             client.tls_set_context(tls_context(access))
+
+    @property
+    def is_open(self) -> bool:
+        return self._state is not _State.DOWN and self._client.socket() is not None
+
+    def forget_failures(self) -> None:
+        """The network is known to be back, so a broker that was lost is tried again at once."""
+        self._failures, self._retry_at = 0, 0.0
 
     def tick(self, now: float) -> None:
         if self._state is _State.DOWN:
@@ -154,7 +173,7 @@ class Connection:
 
     def _on_login(self, code: Any, now: float) -> None:
         if code in ("Not authorized", "Bad user name or password", "Client identifier not valid"):
-            raise PocketfedError(f"the broker at {self._endpoint} denied the login: {str(code).lower()}")
+            raise LoginError(f"the broker at {self._endpoint} denied the login: {str(code).lower()}")
         if code.is_failure:
             self._lost(str(code).lower(), now)
             return
