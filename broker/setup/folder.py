@@ -16,8 +16,9 @@ from filelock import FileLock
 
 from pocketfed.broker.setup import mosquitto
 from pocketfed.broker.setup.certificates import issue
+from pocketfed.broker.setup.links import link, qr_picture
 from pocketfed.broker.setup.mosquitto import Login
-from pocketfed.broker.transport.address import Access, Endpoint
+from pocketfed.broker.transport.address import Access, Endpoint, resolve_access
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import new_folder, read_json, to_json, write_atomically
 from pocketfed.core.names import checked_name, escaped
@@ -71,6 +72,16 @@ class BrokerFolder:
         name = "coordinator" if device is None else f"device-{escaped(device)}"
         return self.path / f"fleet-{escaped(fleet)}" / f"{name}.json"
 
+    def qr_file(self, fleet: str, device: str) -> Path:
+        return self.join_file(fleet, device).with_suffix(".png")
+
+    def invite(self, fleet: str, device: str, gateway: str) -> str:
+        """Returns the link by which the device joins from a phone, and writes its QR code."""
+        text = link(gateway, resolve_access(broker=None, join=self.join_file(fleet, device), fleet=None))
+        with explained(self.path):
+            write_atomically(self.qr_file(fleet, device), qr_picture(text), mode=_PRIVATE)
+        return text
+
     def add(self, fleet: str, devices: Sequence[str]) -> None:
         """Logins for `devices`, and for the fleet's coordinator if it has none yet."""
         checked_name(fleet, "fleet name")
@@ -98,6 +109,7 @@ class BrokerFolder:
             logins[:] = [login for login in logins if login.fleet != fleet or login.device not in devices]
         for device in devices:
             self.join_file(fleet, device).unlink(missing_ok=True)
+            self.qr_file(fleet, device).unlink(missing_ok=True)
 
     def reload(self) -> bool:
         """Have a Mosquitto that runs from this folder read its logins again. False if none was found."""
