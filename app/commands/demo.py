@@ -1,6 +1,7 @@
 """Train ten devices on a sample of MNIST through an embedded MQTT broker. It needs no network.
 
 Where TensorFlow Federated is installed, the same experiment is also simulated, for comparison.
+With --phone, a phone or Android's emulator records gestures, trains on them, and recognises them.
 """
 
 import tempfile
@@ -9,17 +10,23 @@ from pathlib import Path
 from typing import Annotated
 
 from pocketfed import extras
+from pocketfed.broker.setup.links import DEFAULT_PORT, link
+from pocketfed.broker.transport.address import Access
 from pocketfed.cli.options import Option
 from pocketfed.cli.progress import print_table, showing_progress, size
+from pocketfed.commands.gateway import serving_phones
+from pocketfed.commands.serve import serve
 from pocketfed.commands.simulate import simulate
+from pocketfed.core.errors import PocketfedError
 from pocketfed.core.experiment import read_experiment
 from pocketfed.federated.round_metrics import Observer, RoundMetrics
 from pocketfed.federated.runs.folder import Run
 from pocketfed.inputs.federation import load_federation
-from pocketfed.local.rehearsal import run_rehearsal
+from pocketfed.local.rehearsal import Child, run_rehearsal
 from pocketfed.runtime.plan import read_plan
 
 QUICKSTART = Path(__file__).parent.parent / "quickstart"
+GESTURES = QUICKSTART / "gestures"
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,14 @@ def demo(out: str | Path, *, observer: Observer | None = None) -> Demo:
 
 def main(
     out: Annotated[Path | None, Option("DIR", "keep the runs here (default: discard them)")] = None,
+    phone: Annotated[bool, Option("--phone", "learn gestures on a phone, until Ctrl-C")] = False,
+    port: Annotated[int | None, Option("PORT", f"with --phone, the page's (default: {DEFAULT_PORT})")] = None,
 ) -> None:
+    if phone:
+        _phone_demo(out, port or DEFAULT_PORT)
+        return
+    if port is not None:
+        raise PocketfedError("--port is for the phone's page; add --phone")
     print(
         "Ten devices, 400 MNIST images each (LeCun, Cortes and Burges). Only weights leave a device.",
         flush=True,
@@ -64,6 +78,28 @@ def main(
     print(
         f"The experiment is {QUICKSTART / 'experiment.toml'}; `pocketfed init` starts one for your own data."
     )
+
+
+def _phone_demo(out: Path | None, port: int) -> None:
+    """The embedded broker has no logins, so the page is served on loopback only, and reached through adb."""
+    extras.require("server")
+    with (
+        tempfile.TemporaryDirectory(prefix="pocketfed-") as scratch,
+        showing_progress(logs_rounds=False) as progress,
+        Child("the embedded broker", {"role": "broker"}) as broker,
+    ):
+        access = Access(broker=broker.first_line(), id="phone")
+        with serving_phones(access, f"127.0.0.1:{port}") as url:
+            address = link(url, access)
+            print(
+                "Start the emulator, or plug in a phone that has USB debugging on. Then run:\n"
+                f"  adb reverse tcp:{port} tcp:{port}\n"
+                f"  adb shell \"am start -a android.intent.action.VIEW -d '{address}'\"\n"
+                "On the phone, tap Join, record two or three gestures, and tap Try it. Ctrl-C ends the demo.",
+                flush=True,
+            )
+            run = Path(out or scratch) / "gestures"
+            serve(GESTURES / "plan", run, broker=access.broker, forever=True, observer=progress)
 
 
 def _cells(metrics: RoundMetrics) -> tuple[str, str, str]:
