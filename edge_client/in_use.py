@@ -8,7 +8,8 @@ from pocketfed.core.errors import PocketfedError, ResourceError
 from pocketfed.edge_client.plans import LoadedPlan, read_released
 from pocketfed.edge_client.state import ModelRecord, ModelWriter
 from pocketfed.federated.compression.levels import PublishedModel
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
 from pocketfed.inputs.local import LocalData, LocalSplit
 from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.signatures import Runtime
@@ -42,16 +43,18 @@ class ModelInUse:
                 schema = dataclasses.replace(old.schema, holdout=new.schema.holdout)
                 split = LocalData(data).load(schema, old.model)
             runtime = plan.runtime if old.model_graph == new.model_graph else Runtime(used.graph, old.model)
-            score = Score.of(runtime, used.weights, split.validation) if split.validation else None
+            metrics = MetricSet.of(new)
+            score = Score.of(runtime, used.weights, split.validation, metrics) if split.validation else None
         except ResourceError:
             raise
         except PocketfedError:  # It is damaged, or the data no longer suits it.
             return None
-        if score is None or old.schema.target is None or new.schema.target is None:
+        if score is None or old.schema.target is None or new.schema.target in (None, old.schema.target):
             return score
         # The loss of a quantity is in units of its variance, which each plan took from its own sample.
+        assert new.schema.target is not None
         ratio = (old.schema.target.scale / new.schema.target.scale) ** 2
-        return dataclasses.replace(score, sums={**score.sums, "loss": score.sums["loss"] * ratio})
+        return Score(metrics, {"count": score.sums["count"], "loss": score.sums["loss"] * ratio})
 
 
 def _question(manifest: Manifest) -> object:

@@ -24,7 +24,13 @@ from pocketfed.inputs.encoding import encode, encode_for_training, features
 from pocketfed.inputs.formats.base import Partition, Source, joined
 from pocketfed.inputs.formats.labels import fit_labels, targets
 from pocketfed.inputs.reading import FORMATS, load_own_data
-from pocketfed.inputs.validation import row_keys, validation_mask
+from pocketfed.inputs.signal_clients import cut_clients, deal_stretches
+from pocketfed.inputs.time_blocks import Role
+from pocketfed.inputs.time_order import with_blocks
+from pocketfed.inputs.validation import row_keys, row_roles
+from pocketfed.inputs.warm_start import with_encoding_of
+from pocketfed.inputs.windows import stored_arrays
+from pocketfed.runtime.manifest import Manifest
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -43,7 +49,12 @@ class Federation:
     schema: Schema
     source: Source
     rows: Partition  # All that each client holds, in the order of its file.
-    is_validation: Array  # For each row of the source.
+    roles: Array  # The `Role` of each row of the source.
+
+    @cached_property
+    def is_validation(self) -> Array:
+        marks: Array = self.roles == Role.VALIDATION
+        return marks
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -58,7 +69,8 @@ class Federation:
         spread = firsts[np.linspace(0, len(firsts) - 1, min(len(firsts), _MOST_MIXED_CLASSES)).astype(int)]
         stored = self.source.examples.take(rows[np.union1d(spread, np.arange(len(rows))[:_SAMPLE_ROWS])])
         with explained("a sample of the data"):
-            return Examples(features(stored.x, self.schema), targets(stored.y, self.schema))
+            x = np.asarray(features(stored.x, self.schema))
+            return Examples(x, x if self.schema.is_anomaly else targets(stored.y, self.schema))
 
     def client(self, name: str, spec: ModelSpec) -> Examples:
         """Returns a client's training examples. Images are augmented later, by `for_epoch`."""
@@ -79,7 +91,7 @@ class Federation:
     def label_mix(self) -> dict[str, list[int]] | None:
         """Counts each client's training examples by class. Returns None if there are no classes."""
         y = self.source.examples.y
-        if self.schema.label_scalings or y.size != len(y) or not _are_classes(y):
+        if self.schema.label_scalings or self.schema.is_anomaly or y.size != len(y) or not _are_classes(y):
             return None
         labels = y.ravel().astype(np.int64)
         classes = max(len(self.schema.label_names), int(labels.max()) + 1)
@@ -100,11 +112,11 @@ class Federation:
             np.concatenate(list(self.rows.values())),
         ]
         for examples in self.source.examples, self.source.test:
-            arrays += [] if examples is None else [examples.x, examples.y]
+            arrays += [] if examples is None else [*stored_arrays(examples.x), examples.y]
         return fingerprint(arrays)
 
     def _training_rows(self, name: str) -> Array:
-        rows: Array = self.rows[name][~self.is_validation[self.rows[name]]]
+        rows: Array = self.rows[name][self.roles[self.rows[name]] == Role.TRAINING]
         return rows
 
 
@@ -114,8 +126,15 @@ class Split:
     test: Path | None
 
 
-def load_federation(experiment: Experiment) -> Federation:
-    source, settings = _load_source(experiment), experiment.settings
+def load_federation(experiment: Experiment, earlier: Manifest | None = None) -> Federation:
+    """With `earlier`, the plan of the run in `model.start_from`, the data is encoded as it was there."""
+    settings, data = experiment.settings, experiment.settings.data
+    if data.path is not None:
+        test_path = None if data.test_path is None else experiment.locate(data.test_path)
+        source = load_own_data(experiment.locate(data.path), test_path, data, settings.model.task, earlier)
+    else:
+        source = _load_dataset(experiment)
+        source = source if earlier is None else with_encoding_of(earlier, source)
     if source.schema.label_scalings and settings.training.target_accuracy is not None:
         raise PocketfedError("training.target_accuracy has no effect when the label is a quantity; remove it")
     return divide(source, settings.data, seed=settings.training.seed)
@@ -125,12 +144,16 @@ def divide(source: Source, data: DataSettings, *, seed: int) -> Federation:
     if source.test is not None and data.max_test_examples is not None:
         kept = np.sort(permutation(len(source.test), "test")[: data.max_test_examples])
         source = dataclasses.replace(source, test=source.test.take(kept))
+    usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
+    holdout = usual_holdout if data.holdout is None else data.holdout
+    source = with_blocks(source, data, holdout)
     rows = _partition(source, data, seed)
+    if source.schema.is_time_ordered:
+        rows = {name: np.sort(share) for name, share in rows.items()}
     if data.max_clients is not None:
         chosen = set(permutation(len(rows), "clients", seed)[: data.max_clients].tolist())
         rows = {name: share for at, (name, share) in enumerate(rows.items()) if at in chosen}
-    usual_holdout = DEFAULT_HOLDOUT if source.test is None else 0.0
-    return _federation(source, rows, usual_holdout if data.holdout is None else data.holdout)
+    return _federation(source, rows, holdout)
 
 
 def federation_from(clients: Mapping[str, Examples], test: Examples | None) -> Federation:
@@ -150,7 +173,9 @@ def write_split(federation: Federation, folder: Path) -> Split:
     suffix = data_format.split_suffix
     # A name that starts with a dot would make a hidden file.
     stems = {name: escaped(name).replace(".", "%2E", name.startswith(".")) for name in federation.rows}
-    clients = {name: Path("clients", stem + suffix) for name, stem in stems.items()}
+    # No window spans two files, so a client with several logs gets a folder.
+    suffixes = {name: "" if len(source.logs.get(name, ())) > 1 else suffix for name in stems}
+    clients = {name: Path("clients", stem + suffixes[name]) for name, stem in stems.items()}
 
     def write(path: Path, stored: Examples) -> None:
         with path.open("xb") as file:  # Some file systems take two names for one if only their case differs.
@@ -159,18 +184,21 @@ def write_split(federation: Federation, folder: Path) -> Split:
     with new_folder(folder) as draft:
         (draft / "clients").mkdir()
         for name, path in clients.items():
-            write(draft / path, source.examples.take(federation.rows[name]))
-        if source.test is not None:
+            logs = source.logs.get(name) or [source.examples.take(federation.rows[name])]
+            if suffixes[name]:
+                write(draft / path, logs[0])
+                continue
+            (draft / path).mkdir()
+            for number, stored in enumerate(logs):
+                write(draft / path / f"{number:0{len(str(len(logs)))}}{suffix}", stored)
+        if has_test := source.test is not None and schema.window is None:  # Windows do not make a log again.
             write(draft / f"test{suffix}", source.test)
-    test = None if source.test is None else folder / f"test{suffix}"
+    test = folder / f"test{suffix}" if has_test else None
     return Split({name: folder / path for name, path in clients.items()}, test)
 
 
-def _load_source(experiment: Experiment) -> Source:
+def _load_dataset(experiment: Experiment) -> Source:
     data = experiment.settings.data
-    if data.path is not None:
-        test_path = None if data.test_path is None else experiment.locate(data.test_path)
-        return load_own_data(experiment.locate(data.path), test_path, data, experiment.settings.model.task)
     folder = None if data.dir is None else experiment.locate(data.dir)
     match data.name:
         case "mnist":
@@ -188,6 +216,8 @@ def _load_source(experiment: Experiment) -> Source:
 
 def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
     owners, labels = source.owners, source.examples.y
+    if source.schema.window is not None and owners is None:
+        return deal_stretches(source, data, seed)
     kind = data.partition or ("iid" if owners is None else "natural")
     if kind == "natural":
         if owners is None:
@@ -219,20 +249,26 @@ def _partition(source: Source, data: DataSettings, seed: int) -> Partition:
 
 def _federation(source: Source, rows: Partition, holdout: float) -> Federation:
     schema = dataclasses.replace(source.schema, holdout=holdout)
-    keys, marks = row_keys(source.examples.x, schema), np.zeros(len(source.examples), bool)
-    for share in rows.values():
-        marks[share] = validation_mask(keys[share], schema)
-    able = {name: share for name, share in rows.items() if not marks[share].all()}
+    if schema.window is not None:
+        source, rows, roles = cut_clients(dataclasses.replace(source, schema=schema), rows)
+        schema = source.schema
+    else:
+        keys, roles = row_keys(source.examples.x, schema), np.zeros(len(source.examples), np.uint8)
+        for share in rows.values():
+            roles[share] = row_roles(keys[share], schema)
+    able = {name: share for name, share in rows.items() if (roles[share] == Role.TRAINING).any()}
     if not able:
         raise PocketfedError("there are so few examples that all are held back; lower data.holdout")
     if len(able) < len(rows):
         log.warning(
             "clients left out because all their few examples are held back: %d", len(rows) - len(able)
         )
+    if source.is_fitted:
+        return Federation(schema, source, able, roles)
     everyone = np.sort(np.concatenate(list(able.values())))
-    training = everyone[~marks[everyone]]
+    training = everyone[roles[everyone] == Role.TRAINING]
     schema = FORMATS[schema.kind].fit(schema, source, training)
-    return Federation(fit_labels(schema, source.examples.y[training]), source, able, marks)
+    return Federation(fit_labels(schema, source.examples.y[training]), source, able, roles)
 
 
 def _are_classes(y: Array) -> bool:

@@ -9,9 +9,6 @@ from pathlib import Path
 from pocketfed.starter.findings import Findings
 from pocketfed.starter.recipes import Recipe
 
-_COHORT = 20
-# Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
-_STEPS = 16
 _MOST_EPOCHS = 5
 _COMMENT_COLUMN = 28
 
@@ -22,6 +19,14 @@ _DATA_COMMENTS = {
     "client": "the column that says whose row it is",
     "per_client": "each file or folder inside path is one client's",
     "decimal": "for numbers such as 1,234 that could be read either way",
+    "time": "when each row was recorded",
+    "date_order": "for dates such as 03/04/2026",
+    "window": "the readings in one example; model.py must agree",
+    "period": "the time between readings, to which every device's are brought",
+    "horizon": "how many readings ahead to forecast",
+    "bins": "each number is encoded between so many quantiles; model.py must agree",
+    "pool_below": "rarer category values share one input, and stay out of the plan",
+    "block": "the length of a validation block: in seconds, or rows if there is no time",
     "scaling": "none, pixels (0 to 255 becomes 0 to 1), or standard (mean 0, deviation 1)",
     "image_size": "images are scaled and cropped to this square; model.py must agree",
     "partition": "iid, shards or dirichlet: how the simulation deals the sample out",
@@ -31,8 +36,10 @@ _DATA_COMMENTS = {
 
 def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
     sizes = findings.federation.sizes.values()
-    epochs = min(max(round(_STEPS * recipe.batch_size / statistics.median(sizes)), 1), _MOST_EPOCHS)
-    rate = recipe.learning_rate / 5 if findings.task == "regression" else recipe.learning_rate
+    epochs = min(max(round(recipe.steps * recipe.batch_size / statistics.median(sizes)), 1), _MOST_EPOCHS)
+    is_touchy = findings.task == "regression" and recipe.server_rate is None
+    rate = recipe.learning_rate / 5 if is_touchy else recipe.learning_rate
+    weights = findings.class_weights
     lines = [
         "# Paths are relative to this file.",
         "\n[model]",
@@ -43,15 +50,27 @@ def experiment_text(findings: Findings, recipe: Recipe, folder: Path) -> str:
         "\n[training]",
         _line("rounds", recipe.rounds),
         _line(
-            "fraction", min(float(f"{_COHORT / len(sizes):.1g}"), 1.0), "C: the share of clients in a round"
+            "fraction",
+            min(float(f"{recipe.cohort / len(sizes):.1g}"), 1.0),
+            "C: the share of clients in a round",
         ),
         _line("epochs", epochs, "E: passes over a client's data in a round"),
         _line("batch_size", recipe.batch_size, 'B, or "full"'),
         _line("learning_rate", round(rate, 6), "lower it if the loss jumps about or grows"),
         _line("learning_rate_decay", 0.99, "multiplies the rate after each round"),
+        *([_line("class_weight", weights, 'or "balanced", which is stronger')] if weights else []),
         _line("seed", 0),
         "\n[server]",
-        _line("optimizer", "momentum", "sgd (plain FedAvg), momentum, adam or yogi"),
+        _line(
+            "optimizer",
+            "adam" if recipe.server_rate else "momentum",
+            "sgd (plain FedAvg), momentum, adam or yogi",
+        ),
+        *(
+            [_line("learning_rate", recipe.server_rate, "for adam; remove it with sgd or momentum")]
+            if recipe.server_rate
+            else []
+        ),
         "\n[fleet]",
         "# " + _line("min_devices", len(sizes), "`serve` starts once so many have joined"),
         "\n[compression]",
@@ -69,6 +88,8 @@ def _data_lines(findings: Findings, folder: Path) -> Iterator[str]:
     yield from _list_lines(
         "drop", dict.fromkeys(data.drop, "") | choices.drop, "columns that the model ignores"
     )
+    if data.missing:
+        yield _line("missing", data.missing, "values that stand for a missing cell")
     yield from _list_lines("categories", choices.categories, "columns of numbers to read as words")
 
 
@@ -96,4 +117,6 @@ def _commented(text: str, comment: str) -> str:
 
 def _value(value: object) -> str:
     """JSON's scalars are TOML's, except that TOML also wants the delete character escaped."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

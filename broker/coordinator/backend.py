@@ -14,16 +14,8 @@ from numpy.typing import NDArray
 from pocketfed.broker.coordinator.machine import CoordinatorMachine, Until
 from pocketfed.broker.coordinator.releasing import Releaser
 from pocketfed.broker.coordinator.task_group import AnswerHandler, DeadlinePolicy, TaskGroup
-from pocketfed.broker.protocol.messages import (
-    Answer,
-    DeviceTask,
-    TaskKind,
-    decode_score,
-    inline,
-    most_score_bytes,
-    new_token,
-    secure_terms,
-)
+from pocketfed.broker.protocol.messages import Answer, DeviceTask, TaskKind, inline, new_token, secure_terms
+from pocketfed.broker.protocol.scores import decode_score, most_score_bytes
 from pocketfed.broker.protocol.transfer import Blob
 from pocketfed.core.arrays import Vector
 from pocketfed.core.errors import PeerError
@@ -44,7 +36,8 @@ from pocketfed.federated.checkpoint import Checkpoint
 from pocketfed.federated.compression.codec import decode_vector, exact_size
 from pocketfed.federated.compression.levels import Downlink
 from pocketfed.federated.evaluation import Evaluation
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
 from pocketfed.federated.round_metrics import RoundCost
 from pocketfed.federated.runs.releases import ReleaseStore
 from pocketfed.federated.secagg.formats import KEYS_BYTES, STEPS, FixedPoint, Step
@@ -270,7 +263,7 @@ class Dispatcher:
 
     def __init__(self, machine: CoordinatorMachine, manifest: Manifest, policy: DeadlinePolicy) -> None:
         self.machine, self.downlink, self._policy = machine, Downlink(manifest), policy
-        self._spec = manifest.model
+        self._metrics = MetricSet.of(manifest)
         self._published: tuple[Vector | None, bool] = None, False
         self._is_compressed = manifest.settings.compression.level != "none"
 
@@ -291,11 +284,11 @@ class Dispatcher:
 
         def take(device: str, answer: Answer, content: bytes) -> None:
             if answer.examples:  # Otherwise it has nothing to evaluate.
-                scores[device] = decode_score(answer, content, self._spec)
+                scores[device] = decode_score(answer, content, self._metrics)
 
         task = self.task("evaluate", round=number)
         task = dataclasses.replace(task, model=None, in_use=True) if in_use else task
-        group = yield from self.assign(task, devices, take, max_bytes=most_score_bytes(self._spec))
+        group = yield from self.assign(task, devices, take, max_bytes=most_score_bytes(self._metrics))
         return scores, len(devices) - len(group.accepted)
 
     def task(self, kind: TaskKind, **terms: Any) -> DeviceTask:
