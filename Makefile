@@ -22,7 +22,7 @@ lint: links | .venv/installed-dev
 demo-plan: .venv/installed
 	rm -rf app/quickstart/plan
 	$(BIN)/pocketfed export app/quickstart --out app/quickstart/plan
-	$(BIN)/python scripts/make_gesture_plan.py
+	$(BIN)/python examples/gestures/make_plan.py
 
 # Type checkers and editors cannot follow setup.cfg's package_dir, so they get the packages nested, as links.
 links: | .venv/installed-dev

@@ -1,6 +1,6 @@
 """A web server for phones: it serves a fixed set of files, and pipes WebSockets to one broker.
 
-It reads nothing of what it pipes, and has no login of its own: a page logs in to the broker as any device does.
+It parses nothing that it pipes, and has no login of its own: a page logs in to the broker as any device does.
 """
 
 import asyncio
@@ -195,7 +195,8 @@ class _Pipe(_Handler, websocket.WebSocketHandler):
 
     def prepare(self) -> None:
         super().prepare()
-        if "Origin" not in self.request.headers:  # Tornado would take that for a program, and let it in.
+        # Tornado's own check lets in a request with no origin, or with one that differs only in its scheme.
+        if not self.check_origin(self.request.headers.get("Origin", "")):
             raise web.HTTPError(403)
 
     def check_origin(self, origin: str) -> bool:

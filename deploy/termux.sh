@@ -49,4 +49,5 @@ while true; do
 done
 END
 chmod +x "$boot"
+echo "Android 12 and later kill busy Termux processes; docs/phones.md says how to turn that off."
 echo "Start it now with: $boot"

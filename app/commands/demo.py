@@ -26,7 +26,7 @@ from pocketfed.local.rehearsal import Child, run_rehearsal
 from pocketfed.runtime.plan import read_plan
 
 QUICKSTART = Path(__file__).parent.parent / "quickstart"
-GESTURES = QUICKSTART / "gestures"
+GESTURES = QUICKSTART / "gestures"  # The plan of examples/gestures.
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _phone_demo(out: Path | None, port: int) -> None:
                 flush=True,
             )
             run = Path(out or scratch) / "gestures"
-            serve(GESTURES / "plan", run, broker=access.broker, forever=True, observer=progress)
+            serve(GESTURES, run, broker=access.broker, forever=True, observer=progress)
 
 
 def _cells(metrics: RoundMetrics) -> tuple[str, str, str]:

@@ -37,7 +37,7 @@ def gateway(
 ) -> None:
     """Serve the phones' page at `listen` until interrupted, for a `broker` URL or a `join` file's broker.
 
-    Beyond loopback it uses TLS, with `certificate` and `key`, or else with a certificate that it makes for `url`.
+    Beyond loopback it uses TLS, with `certificate` and `key`, or else with one that it makes for `url`.
     """
     access = resolve_access(broker=broker, join=join, fleet=None)
     with serving_phones(access, listen, url=url, certificate=certificate, key=key) as address:

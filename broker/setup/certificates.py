@@ -78,7 +78,7 @@ def issue(hosts: Sequence[str], *, for_phones: bool = False) -> Certificates:
 
 
 def gateway_certificate(folder: Path, url: str) -> tuple[Path, Path]:
-    """Returns the files of a certificate with its key, and of its authority. They are kept until they expire."""
+    """Returns the files of a certificate with its key, and of its authority. Both are reused while valid."""
     host = urlsplit(url).hostname or ""
     certificate, authority = folder / f"{escaped(host)}.pem", folder / f"{escaped(host)}-authority.crt"
     with contextlib.suppress(OSError, ValueError):

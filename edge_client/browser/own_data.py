@@ -10,7 +10,9 @@ from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import write_atomically
 from pocketfed.core.names import escaped
 from pocketfed.edge_client.plans import LoadedPlan, TrainedModel
-from pocketfed.federated.metrics import Score
+from pocketfed.federated.metrics import MetricSet
+from pocketfed.federated.metrics.score import Score
+from pocketfed.federated.metrics.summary import beside_baselines
 from pocketfed.inputs.local import LocalData
 from pocketfed.inputs.reading import FORMATS
 from pocketfed.runtime.manifest import Manifest
@@ -22,7 +24,7 @@ _RECORDING = ".motion.csv"
 class OwnData:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        self.folder, self._data = folder, LocalData(folder)
+        self.folder, self.examples = folder, LocalData(folder)
 
     def add(self, name: str, content: bytes) -> None:
         """A file takes the place of one with the same name."""
@@ -46,7 +48,7 @@ class OwnData:
             return summary
         try:
             read = FORMATS[manifest.schema.kind].files(self.folder)
-            split = self._data.load(manifest.schema, manifest.model)
+            split = self.examples.load(manifest.schema, manifest.model)
         except PocketfedError as fault:
             return summary | {"problem": self.without_folder(str(fault))}
         return summary | {
@@ -59,11 +61,20 @@ class OwnData:
         """The model's score on the validation rows or, if there are none, on those that it trains on."""
         manifest = model.manifest
         with contextlib.suppress(PocketfedError):  # `summary` says what is wrong with the data.
-            split = self._data.load(manifest.schema, manifest.model)
+            split = self.examples.load(manifest.schema, manifest.model)
             is_loaded = plan is not None and plan.manifest.model_graph == manifest.model_graph
             runtime = plan.runtime if plan and is_loaded else Runtime(model.graph, manifest.model)
-            score = Score.of(runtime, model.weights, split.validation or split.train)
-            return {"accuracy": score.accuracy, "count": score.count, "isValidation": bool(split.validation)}
+            score = Score.of(runtime, model.weights, split.validation or split.train, MetricSet.of(manifest))
+            return {
+                "accuracy": score.accuracy,
+                "baseline": score.baselines.get("accuracy"),
+                # Accuracy is all that an owner is shown only where models are judged by it.
+                "figures": ""
+                if score.headline == ("accuracy",)
+                else beside_baselines(score.headline, score.figures, score.baselines),
+                "count": len(split.validation or split.train),
+                "isValidation": bool(split.validation),
+            }
         return None
 
     def without_folder(self, message: str) -> str:

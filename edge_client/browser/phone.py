@@ -149,7 +149,7 @@ class Phone:
         name = checked_name(self._access.id or "", "device id")
         self._worker = _Worker(
             device=name,
-            data=self._data.folder,
+            data=self._data.examples,
             plans=self._plans,
             writer=self._writer,
             may_train=lambda: bool(self._host.mayTrain()),
@@ -162,6 +162,7 @@ class Phone:
         if self._loop is not None:
             self._loop.close()
         self._loop = self._worker = self._plans.current = None
+        self._is_stale = True
 
     def _on_reconnect(self) -> None:
         if self._loop is not None:

@@ -92,7 +92,7 @@ def _numpy() -> Iterator[tuple[str, bytes]]:
 
 
 def _zipped(files: Iterator[tuple[str, bytes]]) -> bytes:
-    """An archive that depends only on its content. It is compressed as a whole, for the browser to inflate."""
+    """An archive that depends only on its content. It is gzipped as a whole, for the browser to inflate."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in dict(files).items():

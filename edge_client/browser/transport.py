@@ -1,8 +1,8 @@
 """Runs a state machine in a browser's worker, which has neither sockets nor threads.
 
 The page owns the WebSocket, and puts what arrives into memory that it shares with the worker. Jobs run on the
-worker's only thread. A timer's signal interrupts them to serve the connection, as the network thread would, so
-heartbeats go on and a task can be called off.
+worker's only thread. A timer's signal interrupts them to serve the connection, as the network thread would,
+so heartbeats go on and a task can be called off.
 """
 
 import contextlib

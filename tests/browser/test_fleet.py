@@ -1,4 +1,4 @@
-"""Two pages and two native devices, over Mosquitto with TLS and ACLs. They stay from each test to the next."""
+"""Two pages and two native devices, over Mosquitto with TLS and ACLs. All the tests share them."""
 
 import contextlib
 import dataclasses

@@ -76,8 +76,8 @@ def test_no_other_file_is_served(host, path):
 def test_another_sites_name_or_origin_is_refused(host):
     assert get(host, "/", Host="other.example")[0] == 403
     for origin in "https://other.example", f"https://{host}", "http://127.0.0.1:1", "null", None:
-        with pytest.raises(InvalidStatus, match="403"):
-            pipe(host, origin=origin)
+        with pytest.raises(InvalidStatus, match="403"), pipe(host, origin=origin):
+            pass
 
 
 def test_bytes_pass_unchanged_and_either_end_closes_the_other(host, broker):

@@ -1,11 +1,7 @@
 """`pocketfed demo --phone`, from recording to live prediction, with every byte on the wire recorded."""
 
-import contextlib
 import math
 import re
-import socket
-import socketserver
-import threading
 import time
 
 import numpy as np
@@ -15,7 +11,7 @@ from websockets.streams import StreamReader
 from pocketfed.commands.demo import GESTURES
 from pocketfed.runtime.plan import read_manifest
 from tests.support.brokers import free_port, wait_until
-from tests.support.phones import Page
+from tests.support.phones import Page, recording_proxy
 
 MOVES = {
     "shake": lambda t: (9 * math.sin(17 * t), 3 + 7 * math.cos(17 * t), 8 + 5 * math.sin(17 * t + 1)),
@@ -25,31 +21,6 @@ WITNESS = """
     window.sensed = [];
     addEventListener("devicemotion", ({accelerationIncludingGravity: a}) => a?.x && sensed.push([a.x, a.y, a.z]));
 """
-
-
-@contextlib.contextmanager
-def recording_proxy(port):
-    """Yields its own port, and what the browser has sent on each connection."""
-    sent = []
-
-    def pump(source, target, kept):
-        with contextlib.suppress(OSError):
-            while piece := source.recv(2**16):
-                kept += piece
-                target.sendall(piece)
-            target.shutdown(socket.SHUT_WR)
-
-    def handle(browser, *_):
-        sent.append(kept := bytearray())
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as gateway:
-            threading.Thread(target=pump, args=(gateway, browser, bytearray()), daemon=True).start()
-            pump(browser, gateway, kept)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handle) as server:
-        server.daemon_threads, server.request_queue_size = True, 32
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server.server_address[1], sent
-        server.shutdown()
 
 
 def unmasked(connection):
@@ -68,7 +39,7 @@ def unmasked(connection):
 
 def holds_any(traffic, readings):
     """Looks for each reading as text, and as floats, both raw and as the model is given them."""
-    scalings = [column.scaling for column in read_manifest(GESTURES / "plan").schema.numbers]
+    scalings = [column.scaling for column in read_manifest(GESTURES).schema.numbers]
     scaled = (readings - [each.mean for each in scalings]) / [each.scale for each in scalings]
     numbers = np.array(re.findall(rb"-?\d+(?:\.\d+)?", traffic), float)
     floats = [
@@ -90,7 +61,7 @@ def test_gestures_are_learned_and_recognised_and_no_reading_leaves(browser, comm
     demo = commands.start("demo", "--phone", "--port", port := free_port())
     link = wait_until(lambda: re.search(r"http://localhost:\d+/#id=\w+", demo.log()), 120)[0]
     with (
-        recording_proxy(port) as (proxy, sent),
+        recording_proxy(port) as (proxy, sent, _),
         Page(browser, link.replace(str(port), str(proxy)), before=WITNESS) as page,
     ):
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import socket
+import socketserver
 import threading
 import time
 from pathlib import Path
@@ -153,3 +155,29 @@ def throttled(browser, factor):
     finally:
         done.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def recording_proxy(port):
+    """Yields its own port, and the bytes that the browser has sent and received on each connection."""
+    sent, received = [], []
+
+    def pump(source, target, kept):
+        with contextlib.suppress(OSError):
+            while piece := source.recv(2**16):
+                kept += piece
+                target.sendall(piece)
+            target.shutdown(socket.SHUT_WR)
+
+    def handle(browser, *_):
+        sent.append(up := bytearray())
+        received.append(down := bytearray())
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as gateway:
+            threading.Thread(target=pump, args=(gateway, browser, down), daemon=True).start()
+            pump(browser, gateway, up)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handle) as server:
+        server.daemon_threads, server.request_queue_size = True, 32
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server.server_address[1], sent, received
+        server.shutdown()

@@ -53,9 +53,10 @@ function scoreTexts({ score, round, isReleased }) {
   if (!score) return ["", origin];
   const rows = score.isValidation ? `on ${counted(score.count, "example")} of yours that it never learns from`
     : `on your ${counted(score.count, "example")}, which it also learns from, so it may do worse on new ones`;
-  if (score.accuracy == null) return [score.text, `That is ${rows}. ${score.baselineText} ${origin}`];
+  if (score.accuracy === null) return ["", `Measured ${rows}: ${score.figures}. ${origin}`];
+  const more = score.figures && `${sentence(score.figures)} `;
   const baseline = score.baseline == null ? "" : `Always giving the commonest answer would get ${percent(score.baseline)}. `;
-  return [`${percent(score.accuracy)} right`, `That is ${rows}. ${baseline}${origin}`];
+  return [`${percent(score.accuracy)} right`, `That is ${rows}. ${baseline}${more}${origin}`];
 }
 
 let drawnLists = "";

@@ -26,7 +26,7 @@ def sample() -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(shutil.copytree(GESTURES, Path(scratch) / "gestures", ignore=lambda *_: ["plan"]))
+        folder = Path(shutil.copytree(Path(__file__).parent, Path(scratch) / "gestures"))
         (folder / "sample.csv").write_text(sample())
         pocketfed.export(folder, folder / "plan")
-        shutil.copytree(folder / "plan", GESTURES / "plan", dirs_exist_ok=True)
+        shutil.copytree(folder / "plan", GESTURES, dirs_exist_ok=True)
