@@ -1,6 +1,6 @@
 """What the phones' page costs in Chromium: its download, its start, its memory, and its training.
 
-Training is compared by processor time, which other work on the machine disturbs less than the clock. It is the
+Training is compared by processor time, which other work disturbs less than the clock. It is the
 whole tab's against a whole `pocketfed device` process's, in the same rounds of one fleet.
 """
 
@@ -90,7 +90,7 @@ def main(model: str, folder: Path) -> None:
         )
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{tab.pid}/status").read_text())[1]) * 1024
         print(
-            f"a round of the {model}: {in_tab:.2f} s against {in_native:.2f} s, or {in_tab / in_native:.1f} times"
+            f"a round of the {model}: {in_tab:.2f} s against {in_native:.2f} s ({in_tab / in_native:.1f}x)"
         )
         print(
             f"the tab's memory: {peak / 1e6:.0f} MB resident at its peak, with Chromium's shared libraries; ",

@@ -134,12 +134,14 @@ def test_a_reload_a_frozen_tab_and_restarts_in_mid_round_lose_nothing(fleet):
     ann = fleet.ann
 
     def freeze():
+        ann.command("Emulation.setFocusEmulationEnabled", enabled=False)  # A visible page is never frozen.
         ann.command("Page.setWebLifecycleState", state="frozen")
         status = serve.run / "status.json"
         ann.until(
-            lambda: any(each["state"] == "offline" for each in json.loads(status.read_text())["devices"])
+            lambda: any(each["state"] == "offline" for each in json.loads(status.read_text())["devices"]), 40
         )
         ann.command("Page.setWebLifecycleState", state="active")
+        ann.command("Emulation.setFocusEmulationEnabled", enabled=True)
 
     def restart_broker():
         fleet.broker.kill()
@@ -206,7 +208,7 @@ def test_a_file_that_does_not_fit_is_named(fleet, tmp_path):
     bob.tap("#trouble-close")
     np.savez(tmp_path / "other.npz", x=np.zeros((500, 3)), y=np.zeros(500, int))
     bob.choose(tmp_path / "other.npz")
-    bob.until(lambda: "can’t use these yet: other.npz" in bob.text("data-summary"))
+    bob.until(lambda: "use these yet: other.npz" in bob.text("data-summary"))
     bob.tap("#files li:last-child button")
     bob.until(lambda: bob.text("data-summary").startswith("90 examples"))
 

@@ -19,7 +19,9 @@ MOVES = {
 }
 WITNESS = """
     window.sensed = [];
-    addEventListener("devicemotion", ({accelerationIncludingGravity: a}) => a?.x && sensed.push([a.x, a.y, a.z]));
+    addEventListener("devicemotion", ({accelerationIncludingGravity: a}) => {
+        if (a?.x) sensed.push([a.x, a.y, a.z]);
+    });
 """
 
 

@@ -74,7 +74,7 @@ class Page:
         while not (result := holds()):
             if time.monotonic() > deadline:
                 raise AssertionError(
-                    f"timed out; the page says: {self.run('return document.body.textContent')}"
+                    f"timed out; the page says: {self.run('return document.body.innerText + log.textContent')}"
                 )
             meanwhile()
         return result
@@ -90,7 +90,8 @@ class Page:
             element.scrollIntoView({block: "center"});
             const box = element.getBoundingClientRect();
             window.tapped = false;
-            addEventListener("click", (event) => (window.tapped = element.contains(event.target)), {once: true, capture: true});
+            const note = (event) => (window.tapped = element.contains(event.target));
+            addEventListener("click", note, {once: true, capture: true});
             return {x: box.x + box.width / 2, y: box.y + box.height / 2};
         """
 
