@@ -218,7 +218,7 @@ def test_a_revoked_link_is_refused_and_everything_can_be_deleted(fleet):
     assert pocketfed.revoke(fleet.folder / "broker", "bob").reloaded
     bob.reaches("denied")
     assert bob.text("headline") == "This link no longer works"
-    assert bob.run(stored) == [1, 1]
+    assert bob.run(stored) == [2, 1]
     bob.tap("#delete")
     bob.tap("#really-delete")
     bob.reaches("deleted")

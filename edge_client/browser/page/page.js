@@ -136,7 +136,7 @@ async function deleteEverything() {
   device.stop();
   localStorage.removeItem(KEY);
   for (const { name } of await indexedDB.databases()) {
-    if (!name.startsWith("/fleet-")) continue;
+    if (!/^\/(fleet-|bytecode$)/.test(name)) continue;
     await new Promise((onsuccess, onerror) => Object.assign(indexedDB.deleteDatabase(name), { onsuccess, onerror }));
   }
   update({ saved: {}, obstacle: ["deleted", "Everything is deleted", "To take part again, open your link once more."] });

@@ -5,7 +5,8 @@ import { Pipe } from "./pipe.js";
 import { loadPyodide } from "./runtime/pyodide.mjs";
 
 const TICK_MILLISECONDS = 100;
-let pyodide, phone, isWorkQueued = false, queue = Promise.resolve();
+const BYTECODE = "/bytecode";
+let pyodide, phone, storage, isWorkQueued = false, queue = Promise.resolve();
 
 // Pyodide reads element 0 between bytecodes, and raises the signal that it finds there.
 const timer = {
@@ -31,16 +32,37 @@ function connect() {
 async function download(name) {
   const response = await fetch(`runtime/${name}`);
   if (!response.ok) throw new Error(`${name}: ${response.statusText}`);
-  return response.arrayBuffer();
+  return { content: await response.arrayBuffer(), etag: response.headers.get("Etag") };
 }
 
-// Copies the phone's folder to the browser's storage, or from it.
-function synchronize({ load = false } = {}) {
-  return new Promise((resolve, reject) => pyodide.FS.syncfs(load, (fault) => (fault ? reject(fault) : resolve())));
+// Loads a folder from the browser's storage, and returns an object that can `save` it there again.
+async function storedFolder(path) {
+  const { FS } = pyodide;
+  FS.mkdir(path);
+  const { mount } = FS.mount(FS.filesystems.IDBFS, {}, path);
+  const copy = (isLoad) => new Promise((resolve, reject) => {
+    mount.type.syncfs(mount, isLoad, (fault) => (fault ? reject(fault) : resolve()));
+  });
+  await copy(true);
+  return { save: () => copy(false) };
+}
+
+// Python's bytecode is kept between visits. It is valid while its source has the same time, so each archive's
+// files get a time that follows from its hash.
+function install({ content, etag }) {
+  pyodide.runPython(`
+import io, os, site, sys, zipfile
+sys.pycache_prefix, sys.dont_write_bytecode = "${BYTECODE}", False
+
+def install(content, time):
+    with zipfile.ZipFile(io.BytesIO(content.to_bytes())) as archive:
+        for member in archive.infolist():
+            os.utime(archive.extract(member, site.getsitepackages()[0]), (time, time))
+install`)(content, parseInt(etag.match(/[0-9a-f]{7}/)[0], 16));
 }
 
 async function save() {
-  await synchronize().then(() => postMessage({ type: "saved" }), () => postMessage({ type: "unsaved" }));
+  await storage.save().then(() => postMessage({ type: "saved" }), () => postMessage({ type: "unsaved" }));
 }
 
 async function start({ login, permission }) {
@@ -48,13 +70,10 @@ async function start({ login, permission }) {
   [pyodide, litert, ...archives] = await Promise.all([
     loadPyodide(), loadLiteRt(), download("numpy.zip"), download("device.zip"),
   ]);
-  const extractDir = pyodide.runPython("import site; site.getsitepackages()[0]");
-  archives.splice(0).forEach((archive) => pyodide.unpackArchive(archive, "zip", { extractDir }));
+  archives.splice(0).forEach(install);
   const folder = `/fleet-${encodeURIComponent(login.fleet)}`;
-  pyodide.FS.mkdir(folder);
-  pyodide.FS.mount(pyodide.FS.filesystems.IDBFS, {}, folder);
-  await synchronize({ load: true });
-  pyodide.setInterruptBuffer(timer);
+  const bytecode = await storedFolder(BYTECODE);
+  storage = await storedFolder(folder);
   const host = {
     litert,
     connect,
@@ -65,6 +84,8 @@ async function start({ login, permission }) {
   };
   const broker = `mqtt://${location.host}`;
   phone = pyodide.pyimport("pocketfed.edge_client.browser.phone").Phone(host, folder, JSON.stringify({ ...login, broker }));
+  await bytecode.save().catch(() => {});  // Without it, the next visit is only slower.
+  pyodide.setInterruptBuffer(timer);
   setInterval(step, TICK_MILLISECONDS);
   step();
 }
