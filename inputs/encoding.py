@@ -13,7 +13,7 @@ from pocketfed.core.files import to_json, write_atomically
 from pocketfed.core.records import since
 from pocketfed.core.settings import Task
 from pocketfed.inputs.formats.base import require_rows, shaped
-from pocketfed.inputs.formats.images import uncropped_images
+from pocketfed.inputs.formats.images import are_photos, uncropped_images
 from pocketfed.inputs.formats.labels import targets
 from pocketfed.inputs.formats.named import OutputDescription, describe_outputs, for_predicting
 from pocketfed.inputs.reading import FORMATS
@@ -39,6 +39,7 @@ class Description:
     label_names: tuple[str, ...]
     target: Scaling | None
     targets: tuple[Scaling, ...] = since(2, ())
+    sample_rate: int | None = since(2, None)
     missing: tuple[Markers, ...] = since(2, ())
     date_order: DateOrder | None = since(2, None)
     time: tuple[str, ...] = since(2, ())
@@ -62,6 +63,9 @@ def encode_for_training(stored: Examples, schema: Schema, spec: ModelSpec) -> Ex
 
 
 def encode_inputs(x: Array, schema: Schema, spec: ModelSpec) -> Array:
+    """Photos stay bytes, which the runtime scales a batch at a time."""
+    if are_photos(x, schema) and spec.input_dtype == "float32":
+        return shaped(x, spec.input_shape, "x")
     x = shaped(features(x, schema), spec.input_shape, "x")
     if schema.window is not None:  # Windows are encoded as they are gathered, and are finite then.
         return x
@@ -103,6 +107,7 @@ def write_description(schema: Schema, spec: ModelSpec, folder: Path, threshold: 
         label_names=names,
         target=schema.target,
         targets=schema.targets,
+        sample_rate=schema.sample_rate,
         missing=schema.missing,
         date_order=schema.date_order,
         time=schema.time if schema.window else (),

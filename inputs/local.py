@@ -22,6 +22,7 @@ from pocketfed.inputs.parsing.files import Omissions, has_suffix, require_presen
 from pocketfed.inputs.reading import FORMATS, read_stored
 from pocketfed.inputs.time_blocks import Role
 from pocketfed.inputs.validation import row_keys, row_roles
+from pocketfed.runtime.features import read_only
 from pocketfed.runtime.model_spec import ModelSpec
 from pocketfed.runtime.schema import Schema
 
@@ -261,4 +262,4 @@ def read_test(path: str | Path, schema: Schema, spec: ModelSpec) -> Examples:
         for stored in read_stored(file, root, schema):
             with explained(file):
                 parts.append(encode(stored, schema, spec))
-    return joined(parts, root)
+    return read_only(joined(parts, root))

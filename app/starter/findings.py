@@ -18,6 +18,7 @@ from pocketfed.inputs.formats.labels import guess_task
 from pocketfed.inputs.formats.signal import as_table, forecast_names
 from pocketfed.inputs.parsing.categories import listed
 from pocketfed.inputs.reading import FORMATS, kind_of, load_own_data
+from pocketfed.inputs.recognition import with_names
 from pocketfed.inputs.signal_clients import usual_clients
 from pocketfed.starter.association import giveaways
 from pocketfed.starter.columns import ColumnChoices, examine_table
@@ -84,7 +85,7 @@ class Findings:
         )
         if count := self.federation.is_validation.sum():
             yield f"Each client holds back about {schema.holdout:.0%} to score on ({count:,} in all)."
-        if schema.block is not None:
+        if schema.block is not None and schema.window is None:
             length = timedelta(seconds=min(schema.block, 1e12)) if schema.time else f"{schema.block:g} rows"
             yield f"The rows are in time order, so they are held back in blocks of {length}, between gaps."
         yield self._task()
@@ -111,7 +112,8 @@ class Findings:
         schema = self.federation.schema
         for column in schema.columns:
             if column.cycles:
-                yield f"From the time in {column.name!r}: {', '.join(map(_CYCLE_NAMES.__getitem__, column.cycles))}."
+                cycles = ", ".join(_CYCLE_NAMES[cycle] for cycle in column.cycles)
+                yield f"From the time in {column.name!r}: {cycles}."
             elif column.cycles is not None and not schema.window:
                 yield f"{column.name!r} only orders the rows: it spans too little to learn a cycle from."
         for values in dict.fromkeys(each.values for each in schema.missing):
@@ -124,7 +126,7 @@ class Findings:
         if self.task == "tokens":
             return "Task: predict the next character of each line."
         if self.task == "anomaly":
-            return "Task: anomaly detection. The model learns what is usual, so the sample should be mostly that."
+            return "Task: anomaly detection. The model learns what is usual, so most of the data must be."
         if self.task == "forecast":
             names = tuple(schema.numbers[at].name for at in schema.windowing.forecast)
             return f"Task: forecast {listed(names)}, {schema.windowing.horizon:,} readings ahead."
@@ -140,8 +142,10 @@ class Findings:
 def examine(data: DataSettings, task: Task | None, *, single_rows: bool = False) -> Findings:
     """Completes `data`, whose paths are the user's own, and reads all of it as a run will."""
     path, choices, hints = Path(data.path or ""), ColumnChoices(), list[str]()
+    needs_table = data.label is not None or task in ("forecast", "anomaly") or bool(data.window)
+    kind = kind_of(path, has_label=needs_table, data=data)
+    data = with_names(data, kind, FORMATS[kind].files(path), path)
     asked, (plain, plain_task) = data, as_table(data, task)
-    kind = kind_of(path, has_label=data.label is not None or plain_task == "anomaly" or bool(data.window))
     if kind == "table":
         data, choices, hints = examine_table(
             FORMATS[kind].files(path), plain, needs_label=plain_task != "anomaly"
@@ -158,6 +162,10 @@ def examine(data: DataSettings, task: Task | None, *, single_rows: bool = False)
     data = FORMATS[kind].suggest(data, source)
     if data.scaling is not None:  # It changes the schema.
         source = _load(data, task)
+    if source.owners is None and data.name_pattern:
+        hints.append(
+            'If a part of the names says whose file it is, give --name-pattern "{label}_{client}_*".'
+        )
     if source.owners is None and data.window:
         data = dataclasses.replace(data, clients=usual_clients(source))
     elif source.owners is None:

@@ -9,6 +9,7 @@ from pocketfed.core.errors import PocketfedError
 from pocketfed.inputs.formats.text import TOKENS
 from pocketfed.starter.findings import Findings
 from pocketfed.starter.signal_models import signal_model
+from pocketfed.starter.sound import sound_layers
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Recipe:
     # Local steps in a round: with fewer, rounds achieve little; with many more, clients drift apart.
     steps: int = 16
     server_rate: float | None = None  # Of Adam on the server. Without one, the server uses momentum.
+    optimizer: str | None = None  # On clients.
 
 
 _MODEL = '''\
@@ -66,6 +68,9 @@ _TEXT = Recipe(
 def recipe_for(findings: Findings, shape: tuple[int, ...]) -> Recipe:
     if findings.task == "tokens":
         return _TEXT
+    if rate := findings.federation.schema.sample_rate:
+        layers = sound_layers(rate, shape[0])
+        return Recipe("convolutions over a mel spectrogram", layers, 0.001, rounds=50, optimizer="adam")
     if findings.federation.schema.image_shape:
         return _convolutional(min(shape[:2]))
     if len(shape) == 2 and shape[0] >= 16:

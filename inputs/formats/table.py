@@ -201,7 +201,8 @@ def _blocks(
         for at, column in enumerate((*schema.columns, *others))
         if at not in absent
     ]
-    blank_markers(layout, [each for each in schema.missing if labelled or each.column != schema.label])
+    names = {column.name for column in columns}
+    blank_markers(layout, [each for each in schema.missing if each.column in names])
     labelled = labelled and bool(schema.label)
     for block in TableReader(layout, columns, schema.decimal, labelled=labelled, order=schema.date_order):
         if absent:
