@@ -73,7 +73,8 @@ class Windows:
         values = np.empty((len(places), self.length, self.blocks[0].shape[1]), np.float32)
         for number in np.unique(numbers).tolist():
             chosen = numbers == number
-            values[chosen] = self.blocks[number].take(places[chosen, None] + np.arange(self.length), axis=0)
+            rows = places[chosen, None].astype(np.intp) + np.arange(self.length)
+            values[chosen] = self.blocks[number].take(rows, axis=0)
         if self.scalings:
             values = _filled(standardised(values, self.scalings))
         return values.reshape(self.shape).astype(dtype or self.dtype, copy=False)
@@ -96,8 +97,8 @@ def _concatenated(parts: Sequence[Windows]) -> Windows:
     starts = []
     for part in parts:
         numbers, places = np.divmod(part.starts, 2**_PLACE_BITS)
-        is_used = np.bincount(numbers, minlength=len(part.blocks)) > 0
-        starts.append(((len(blocks) + np.cumsum(is_used) - 1) << _PLACE_BITS)[numbers] + places)
+        is_used = np.bincount(numbers.astype(np.intp), minlength=len(part.blocks)) > 0
+        starts.append(((len(blocks) + np.cumsum(is_used, dtype=np.int64) - 1) << _PLACE_BITS)[numbers] + places)
         blocks += [part.blocks[number] for number in np.flatnonzero(is_used)]
     return dataclasses.replace(parts[0], blocks=(*blocks,) or parts[0].blocks, starts=np.concatenate(starts))
 
