@@ -32,7 +32,8 @@ from tests.support.programs import require
 
 ANN = "<b>Ann & co</b> #1"
 SIZES = {ANN: 400, "bob": 90, "pi": 60, "shed": 45}
-# Headless Chromium has no battery and no screen. The sends are timed to show that heartbeats go on.
+# Headless Chromium has no battery and no screen. The page's small packets are recorded. From the round
+# `heldFrom` on, its uploads are lost, which keeps that round open for as long as a test needs.
 INSTRUMENTS = """
     window.battery = {charging: true};
     navigator.getBattery = async () => battery;
@@ -42,6 +43,9 @@ INSTRUMENTS = """
     const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (bytes) {
         if (bytes.length < 1000) sent.push(new TextDecoder().decode(bytes));
+        else if (Number(explanation.innerText.match(/round (\\d+)/)?.[1]) >= Number(sessionStorage.heldFrom)) {
+            return (window.isHeld = true);
+        }
         send.call(this, bytes);
     };
 """
@@ -138,7 +142,7 @@ def test_a_reload_a_frozen_tab_and_restarts_in_mid_round_lose_nothing(fleet):
         ann.command("Page.setWebLifecycleState", state="frozen")
         status = serve.run / "status.json"
         ann.until(
-            lambda: any(each["state"] == "offline" for each in json.loads(status.read_text())["devices"]), 40
+            lambda: any(each["state"] == "offline" for each in json.loads(status.read_text())["devices"])
         )
         ann.command("Page.setWebLifecycleState", state="active")
         ann.command("Emulation.setFocusEmulationEnabled", enabled=True)
@@ -148,16 +152,20 @@ def test_a_reload_a_frozen_tab_and_restarts_in_mid_round_lose_nothing(fleet):
         fleet.broker.start()
 
     upsets = ann.browser.refresh, freeze, fleet.restart_gateway, restart_broker
-    plan = whole_rounds(
-        training__rounds=len(upsets), training__epochs=10, training__learning_rate=0.002, fleet__heartbeat=1
-    )
+    plan = whole_rounds(training__rounds=len(upsets), training__learning_rate=0.01, fleet__heartbeat=1)
+    ann.run("sessionStorage.heldFrom = 1")
     serve = fleet.serve(plan)
     for number, upset in enumerate(upsets, 1):
-        ann.until(lambda number=number: f"This is round {number}." in ann.text("explanation"))
+        ann.until(lambda: ann.run("return window.isHeld"))
+        assert rounds_in(serve.run) == number - 1
         upset()
+        ann.run(
+            "sessionStorage.heldFrom = arguments[0]; isHeld = false",
+            number + 1 if number < len(upsets) else "none",
+        )
     finishes(serve, seconds=300)
     *_, expected = recompute(plan, fleet.files, [SIZES] * len(upsets))
-    assert relative_error(update_of(plan, serve.run), expected - Checkpoint.initial(plan).weights) < 1e-2
+    assert relative_error(update_of(plan, serve.run), expected - Checkpoint.initial(plan).weights) < 1e-3
     assert [each.clients for each in Run(serve.run).metrics()] == [4] * len(upsets)
 
 
@@ -230,7 +238,7 @@ def test_the_cnn_trains_four_times_slower_with_heartbeats_all_along(fleet, tmp_p
         process.kill()
     if fleet.bob.text("leave"):
         fleet.bob.tap("#leave")
-    changes = {"model.name": "cnn", "training.rounds": 1, "training.epochs": 1, "fleet.heartbeat": 2}
+    changes = {"model.name": "cnn", "training.rounds": 1, "training.epochs": 3, "fleet.heartbeat": 2}
     pocketfed.export(pocketfed.read_experiment(QUICKSTART, changes), tmp_path / "plan")
     statuses(fleet.ann)
     serve = fleet.serve(read_plan(tmp_path / "plan"), devices=1)

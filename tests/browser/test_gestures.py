@@ -80,9 +80,7 @@ def test_gestures_are_learned_and_recognised_and_no_reading_leaves(browser, comm
             page.until(
                 lambda gesture=gesture: f"“{gesture}”" in page.text("files"), meanwhile=moving(gesture)
             )
-        page.until(
-            lambda: page.text("score") == "100% right" and "would get 100%" not in page.text("score-note")
-        )
+        page.until(lambda: page.text("score") == "100% right")
         page.tap("#sense")
         for gesture in "shake", "still", "shake":
             recognises(gesture)

@@ -7,8 +7,10 @@ from pocketfed.commands.demo import GESTURES
 from pocketfed.core.errors import PocketfedError
 from pocketfed.edge_client.browser.motion import as_rows, as_table, why_not_sensed
 from pocketfed.edge_client.browser.own_data import OwnData
-from pocketfed.runtime.plan import read_manifest
+from pocketfed.runtime.local_update import local_update
+from pocketfed.runtime.plan import read_manifest, read_plan
 from pocketfed.runtime.schema import Column, Scaling
+from pocketfed.runtime.signatures import Runtime
 
 MANIFEST = read_manifest(GESTURES)
 
@@ -54,3 +56,19 @@ def test_names_stay_inside_the_folder_and_recordings_never_replace_each_other(tm
         data.add_recording("up/down-1", b"")
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
     assert sorted(str(each["label"]) for each in data.summary(None)["files"]) == ["None", *["up/down-1"] * 2]
+
+
+def test_the_demo_learns_each_new_gesture_in_one_round(tmp_path):
+    """A fleet rests after a few rounds without a release, so a slow learner would never be released."""
+    plan, data, times = read_plan(GESTURES), OwnData(tmp_path), np.arange(601) / 60
+    runtime, weights = Runtime(plan.model_graph, MANIFEST.model), MANIFEST.model.flatten(plan.initial_weights)
+    for number, (label, size, speed) in enumerate([("shake", 9, 17), ("still", 0.1, 40), ("tilt", 4, 4)], 1):
+        moves = [1, 3, 9] + size * np.sin(speed * times[:, None] + np.arange(3))
+        readings = np.column_stack([1.7e9 + 60 * number + times, moves]).tolist()
+        data.add_recording(label, as_table(readings, label, MANIFEST.schema))
+        split, training = data.examples.load(MANIFEST.schema, MANIFEST.model), MANIFEST.settings.training
+        update = local_update(
+            runtime, weights, split.train, training, MANIFEST.schema, client="phone", round_number=number
+        )
+        weights = weights + update.delta
+        assert runtime.evaluate(weights, split.validation)["correct"].mean() > 0.9

@@ -32,8 +32,8 @@ function status({ saved, view, obstacle, failure, isCharging }) {
   }
   if (saved.needsCharger && !isCharging) return ["unplugged", "Waiting for the charger", "Plug this phone in, and it carries on."];
   if (view.task?.kind === "train") return ["training", "Learning", `This is round ${view.task.round}. Keep this page open.`];
-  const last = view.trainedRound ? `This phone last learned in round ${view.trainedRound}. ` : "";
-  return ["ready", "Taking part", `${last}Keep this page open, and it learns whenever it is asked.`];
+  const last = view.trainedRound ? `It last learned in round ${view.trainedRound}.` : "This phone learns when it is asked.";
+  return ["ready", "Taking part", `${last} Keep this page open.`];
 }
 
 function dataSummary({ data, plan }, isFull) {
@@ -43,7 +43,7 @@ function dataSummary({ data, plan }, isFull) {
   if (data.examples) parts.push(`${counted(data.examples, "example")}, kept on this phone.`);
   if (data.omittedRows) parts.push(`Left out: ${counted(data.omittedRows, "damaged row")}.`);
   if (data.omittedFiles) parts.push(`Left out: ${counted(data.omittedFiles, "file")} that the model can’t read.`);
-  if (plan?.canRecord) parts.push("Tap a movement, and keep doing it for ten seconds.");
+  if (plan?.canRecord) parts.push("Tap a movement to record it for ten seconds.");
   else if (plan?.whyNotRecord) parts.push(`You can’t record here: ${plan.whyNotRecord}.`);
   return parts.join(" ") || (data.files.length ? "Kept on this phone." : "A copy of what you choose is kept on this phone.");
 }
@@ -51,6 +51,7 @@ function dataSummary({ data, plan }, isFull) {
 function scoreTexts({ score, round, isReleased }) {
   const origin = isReleased ? `This model is from round ${round}.` : `This model is still learning, after ${counted(round, "round")}.`;
   if (!score) return ["", origin];
+  if (score.baseline === 1) return ["", `There is no score until you have examples of more than one kind. ${origin}`];
   const rows = score.isValidation ? `on ${counted(score.count, "example")} of yours that it never learns from`
     : `on your ${counted(score.count, "example")}, which it also learns from, so it may do worse on new ones`;
   if (score.accuracy === null) return ["", `Measured ${rows}: ${score.figures}. ${origin}`];
@@ -68,7 +69,7 @@ function drawLists({ data, plan }, actions) {
   drawnLists = lists;
   $("labels").replaceChildren(...(plan?.labels.length ? plan.labels : ["motion"]).map((label) => {
     const count = data.files.filter((file) => file.label === label).length;
-    const button = element("button", "", element("span", label), element("small", count ? `✓ ${count} recorded` : "Record"));
+    const button = element("button", "", element("span", label), element("small", count ? `✓ ${count}×` : "Record"));
     return Object.assign(button, { value: label, onclick: () => actions.record(label) });
   }));
   $("files").replaceChildren(...data.files.map(({ name, label }) => {
@@ -88,7 +89,7 @@ export function draw(state, actions) {
   const isIn = isLoaded && saved.isJoined && !view.fault;
   const shown = {
     join: name === "out", pause: isIn, leave: isIn || (isLoaded && name === "stopped"), retry: name === "stopped", "charger-row": isIn && state.isCharging !== null,
-    progress: name === "loading" || name === "training", privacy: !state.obstacle, data: isLoaded, model: isLoaded && view.model,
+    progress: ["loading", "training", "ready"].includes(name), privacy: !state.obstacle, data: isLoaded, model: isLoaded && view.model,
     more: state.failure || (isLoaded && view.log.length), delete: saved.login && !state.obstacle,
     "sent-scores": !view?.plan?.isPrivate, "sent-private": view?.plan?.isPrivate, recorder: view?.plan?.canRecord,
     sense: view?.model?.senses, "try-file-row": !view?.model?.senses, live: state.sensing,
@@ -96,7 +97,7 @@ export function draw(state, actions) {
   for (const [id, isShown] of Object.entries(shown)) $(id).hidden = !isShown;
   $("status").dataset.state = name;
   $("charger").checked = Boolean(saved.needsCharger);
-  if (name === "training") $("progress").value = view.task.progress;
+  if (isLoaded) $("progress").value = view.task?.progress ?? 0;
   setText("who", saved.login ? `This phone is “${saved.login.id}”` : "");
   setText("headline", headline);
   setText("explanation", explanation);
