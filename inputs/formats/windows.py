@@ -98,7 +98,8 @@ def _concatenated(parts: Sequence[Windows]) -> Windows:
     for part in parts:
         numbers, places = np.divmod(part.starts, 2**_PLACE_BITS)
         is_used = np.bincount(numbers.astype(np.intp), minlength=len(part.blocks)) > 0
-        starts.append(((len(blocks) + np.cumsum(is_used, dtype=np.int64) - 1) << _PLACE_BITS)[numbers] + places)
+        renumbered = len(blocks) + np.cumsum(is_used, dtype=np.int64) - 1  # 64 bits on any machine.
+        starts.append((renumbered << _PLACE_BITS)[numbers] + places)
         blocks += [part.blocks[number] for number in np.flatnonzero(is_used)]
     return dataclasses.replace(parts[0], blocks=(*blocks,) or parts[0].blocks, starts=np.concatenate(starts))
 
