@@ -89,9 +89,7 @@ def main(model: str, folder: Path) -> None:
             (last - first) / ROUNDS for first, last in zip(samples[0], samples[-1], strict=True)
         )
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{tab.pid}/status").read_text())[1]) * 1024
-        print(
-            f"a round of the {model}: {in_tab:.2f} s against {in_native:.2f} s ({in_tab / in_native:.1f}x)"
-        )
+        print(f"a round of the {model}: {in_tab:.2f} s against {in_native:.2f} s ({in_tab / in_native:.1f}x)")
         print(
             f"the tab's memory: {peak / 1e6:.0f} MB resident at its peak, with Chromium's shared libraries; ",
             end="",

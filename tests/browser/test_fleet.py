@@ -43,7 +43,7 @@ INSTRUMENTS = """
     const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (bytes) {
         if (bytes.length < 1000) sent.push(new TextDecoder().decode(bytes));
-        else if (Number(explanation.innerText.match(/round (\\d+)/)?.[1]) >= Number(sessionStorage.heldFrom)) {
+        else if (+explanation.innerText.match(/round (\\d+)/)?.[1] >= +sessionStorage.heldFrom) {
             return (window.isHeld = true);
         }
         send.call(this, bytes);
@@ -206,6 +206,26 @@ def test_pausing_and_the_charger_reach_the_fleet_and_release_the_screen(fleet):
     becomes("unplugged", resting=True)
     ann.run("battery.charging = true; battery.onchargingchange()")
     becomes("ready", resting=False)
+
+
+def test_it_rejoins_after_being_offline(fleet):
+    ann = fleet.ann
+    for is_offline, state in (True, "connecting"), (False, "ready"):
+        ann.command("Network.enable")
+        ann.command(
+            "Network.emulateNetworkConditions",
+            offline=is_offline,
+            latency=0,
+            downloadThroughput=-1,
+            uploadThroughput=-1,
+        )
+        ann.reaches(state)
+
+
+def test_a_second_tab_keeps_out_of_the_first_ones_storage(fleet):
+    with Page(fleet.ann.browser, fleet.links[ANN]) as second:
+        second.reaches("unusable")
+        assert second.text("headline") == "Already open"
 
 
 def test_a_file_that_does_not_fit_is_named(fleet, tmp_path):

@@ -74,7 +74,7 @@ class Page:
         while not (result := holds()):
             if time.monotonic() > deadline:
                 raise AssertionError(
-                    f"timed out; the page says: {self.run('return document.body.innerText + log.textContent')}"
+                    f"timed out at: {self.run('return document.body.innerText + log.textContent')}"
                 )
             meanwhile()
         return result
