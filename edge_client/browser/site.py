@@ -31,6 +31,7 @@ _PYODIDE_FILES = (
     "pyodide-lock.json",
 )
 _LITERT_BUILDS = ("litert_wasm_internal", "litert_wasm_compat_internal")  # With relaxed SIMD, and without.
+_NEEDS_TENSORFLOW = ("pocketfed/models", "pocketfed/tff_pipeline")
 _UNUSED_IN_NUMPY = {"tests", "f2py", "include", "_examples", "_pyinstaller"}
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -77,10 +78,16 @@ def _sources() -> Iterator[tuple[str, bytes]]:
     for package in _PACKAGES:
         spec = importlib.util.find_spec(package)
         assert spec is not None and spec.origin is not None, package
-        root = Path(spec.origin).parent
-        for path in sorted(root.rglob("*.py")):
-            if path.with_name("__init__.py").exists():
-                yield f"{package.replace('.', '/')}/{path.relative_to(root).as_posix()}", path.read_bytes()
+        yield from _modules(Path(spec.origin).parent, package.replace(".", "/"))
+
+
+def _modules(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
+    """Unlike `rglob`, this follows links, of which a developer's install is made."""
+    for path in sorted(folder.iterdir()):
+        if path.suffix == ".py":
+            yield f"{name}/{path.name}", path.read_bytes()
+        elif (path / "__init__.py").exists() and f"{name}/{path.name}" not in _NEEDS_TENSORFLOW:
+            yield from _modules(path, f"{name}/{path.name}")
 
 
 def _numpy() -> Iterator[tuple[str, bytes]]:
