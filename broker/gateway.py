@@ -17,8 +17,9 @@ from urllib.parse import urlsplit
 
 from tornado import httpserver, iostream, netutil, web, websocket
 
-from pocketfed.broker.transport.address import Access, is_loopback, parse_url, tls_context
+from pocketfed.broker.transport.address import Access, parse_url, tls_context
 from pocketfed.core.errors import explained
+from pocketfed.core.hosts import is_loopback
 
 MAX_CONNECTIONS = 400  # A pipe takes two file descriptors, of which many systems allow 1,024.
 MAX_FRAME_BYTES = 2**17

@@ -15,10 +15,11 @@ from typing import Annotated, Any
 import platformdirs
 
 from pocketfed.broker.setup.links import DEFAULT_LISTEN, checked_gateway_url
-from pocketfed.broker.transport.address import Access, is_loopback, listen_address, resolve_access
+from pocketfed.broker.transport.address import Access, resolve_access
 from pocketfed.cli.options import Broker, JoinFile, Option
 from pocketfed.cli.progress import showing_notices
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.hosts import is_loopback, listen_address
 from pocketfed.extras import require
 
 log = logging.getLogger("pocketfed")

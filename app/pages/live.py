@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from pocketfed.broker.transport.address import listen_address
 from pocketfed.core.errors import PocketfedError, explained
+from pocketfed.core.hosts import listen_address
 from pocketfed.extras import require
 
 if TYPE_CHECKING:

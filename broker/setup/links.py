@@ -5,8 +5,9 @@ import io
 from urllib.parse import quote, urlencode, urlsplit
 
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
-from pocketfed.broker.transport.address import Access, is_loopback
+from pocketfed.broker.transport.address import Access
 from pocketfed.core.errors import PocketfedError
+from pocketfed.core.hosts import is_loopback
 
 DEFAULT_PORT = 8765
 DEFAULT_LISTEN, DEFAULT_GATEWAY = f"127.0.0.1:{DEFAULT_PORT}", f"http://localhost:{DEFAULT_PORT}"

@@ -1,7 +1,5 @@
 """Where a broker is and how to log in to it: from a URL, or from a join file."""
 
-import contextlib
-import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -12,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import read_json
+from pocketfed.core.hosts import is_loopback
 
 JOIN_FORMAT: Literal[1] = 1
 PASSWORD_VARIABLE = "POCKETFED_PASSWORD"
@@ -101,18 +100,3 @@ def tls_context(access: Access) -> ssl.SSLContext:
         if access.certificate_file is not None:
             context.load_cert_chain(access.certificate_file, access.key_file)
     return context
-
-
-def listen_address(address: str, whose: str) -> tuple[str, int]:
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port is not None and parts.netloc == address and "@" not in address:
-            return parts.hostname, parts.port
-    raise PocketfedError(f"{whose} address must be HOST:PORT, as in 127.0.0.1:8080, not {address!r:.60}")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
