@@ -13,7 +13,7 @@ from pocketfed.cli.main import main
 
 GALLERY = Path(__file__).parents[2] / "examples" / "models"
 NAMES = sorted(path.stem for path in GALLERY.glob("*.toml"))
-QUICK = ("convnet", "spectrogram_cnn")
+QUICK = ("convnet",)
 
 
 @pytest.fixture(scope="module")
