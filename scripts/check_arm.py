@@ -7,6 +7,7 @@ speed. It needs Debian 12 with qemu-user-static and mosquitto. FOLDER keeps the 
 """
 
 import argparse
+import configparser
 import contextlib
 import json
 import os
@@ -39,12 +40,18 @@ clients = 3
 rounds = 2
 fraction = 1.0
 batch_size = 4
-learning_rate = 0.02
+{optimizer}
 [fleet]
 quorum = 1.0
 heartbeat = 60
 deadline = 900
 """
+
+# Some gradients here are zero but for rounding, which Adam's default epsilon would scale up to real steps.
+OPTIMIZERS = {
+    "sgd": "learning_rate = 0.02",
+    "adam": 'optimizer = "adam"\nepsilon = 1e-3',
+}
 
 # A little of everything, so that each runtime has to run every kind of op that the compiler writes.
 MODEL = """
@@ -142,22 +149,24 @@ def emulated_python(machine: Machine, root: Path, code: Path) -> Path:
 
 def link_package(code: Path) -> None:
     """This checkout, nested as it is once installed."""
+    setup = configparser.ConfigParser()
+    setup.read(CHECKOUT / "setup.cfg")
+    top, *nested = (
+        CHECKOUT / line.split()[-1] for line in setup["options"]["package_dir"].strip().splitlines()
+    )
     (code / "pocketfed").mkdir(parents=True)
-    for path in (
-        *(CHECKOUT / "app").iterdir(),
-        *(CHECKOUT / name for name in ("broker", "edge_client", "models")),
-    ):
+    for path in *top.iterdir(), *nested:
         (code / "pocketfed" / path.name).symlink_to(path)
 
 
-def export(work: Path) -> None:
+def export(work: Path, optimizer: str) -> None:
     sample = np.load(CHECKOUT / "inputs/datasets/mnist_sample/test.npz")
     rows = np.random.default_rng(0).permutation(len(sample["y"]))
     for name, part in ("train", rows[:30]), ("test", rows[30:80]):
         np.savez(
             work / name, x=sample["x"][part].reshape(-1, 28, 28, 1) / np.float32(255), y=sample["y"][part]
         )
-    (work / "experiment.toml").write_text(EXPERIMENT)
+    (work / "experiment.toml").write_text(EXPERIMENT.format(optimizer=OPTIMIZERS[optimizer]))
     (work / "model.py").write_text(MODEL)
     run(*POCKETFED, "export", work, "--out", work / "plan")
     run(*POCKETFED, "split", work, "--out", work / "data")
@@ -187,6 +196,21 @@ def flat(path: Path) -> np.ndarray:
     return np.concatenate([array.ravel() for array in np.load(path).values()])
 
 
+def compare(work: Path, optimizer: str, arm_pythons: list[Path]) -> float:
+    """How far the mixed fleet ends from the x86-64 one, relative to the largest change in a weight."""
+    work.mkdir()
+    export(work, optimizer)
+    with Mosquitto.open_to_all(work) as broker:
+        expected = federate(work, "x86", [sys.executable] * 3, broker.url)
+        found = federate(work, "mixed", [sys.executable, *arm_pythons], broker.url)
+    gap = np.abs(found - expected).max() / np.abs(expected - flat(work / "plan/initial.npz")).max()
+    print(
+        f"{optimizer}: the two fleets' weights differ by {gap:.1e} of the largest change that training made.",
+        flush=True,
+    )
+    return float(gap)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -203,13 +227,8 @@ def main() -> None:
         )
         for python in sys.executable, *pythons:
             print(run(python, "-c", describe), end="", flush=True)
-        export(work)
-        with Mosquitto.open_to_all(work) as broker:
-            expected = federate(work, "x86", [sys.executable] * 3, broker.url)
-            found = federate(work, "mixed", [sys.executable, *pythons], broker.url)
-        gap = np.abs(found - expected).max() / np.abs(expected - flat(work / "plan/initial.npz")).max()
-    print(f"The two fleets' weights differ by {gap:.1e} of the largest change that training made.")
-    sys.exit(0 if gap <= TOLERANCE else 1)
+        gaps = [compare(work / optimizer, optimizer, pythons) for optimizer in OPTIMIZERS]
+    sys.exit(0 if all(gap <= TOLERANCE for gap in gaps) else 1)
 
 
 if __name__ == "__main__":
