@@ -1,6 +1,5 @@
 """Where a broker is and how to log in to it: from a URL, or from a join file."""
 
-import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pocketfed.broker.protocol.topics import DEFAULT_FLEET
 from pocketfed.core.errors import PocketfedError, explained
 from pocketfed.core.files import read_json
+from pocketfed.core.hosts import is_loopback
 
 JOIN_FORMAT: Literal[1] = 1
 PASSWORD_VARIABLE = "POCKETFED_PASSWORD"
@@ -67,7 +67,7 @@ def parse_url(url: str) -> Endpoint:
         or parts.query
     ):
         raise PocketfedError("the broker's URL must be mqtts://HOST[:PORT], or mqtt://HOST[:PORT] for no TLS")
-    tls = parts.scheme == "mqtts" if parts.scheme else port == TLS_PORT or not _is_loopback(host)
+    tls = parts.scheme == "mqtts" if parts.scheme else port == TLS_PORT or not is_loopback(host)
     return Endpoint(
         host, port or (TLS_PORT if tls else PLAIN_PORT), tls, unquote(parts.username or "") or None
     )
@@ -100,10 +100,3 @@ def tls_context(access: Access) -> ssl.SSLContext:
         if access.certificate_file is not None:
             context.load_cert_chain(access.certificate_file, access.key_file)
     return context
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
