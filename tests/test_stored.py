@@ -109,3 +109,14 @@ def test_its_releases_and_its_personal_model_open(stored):
     pocketfed.rollback(stored / "forever")
     assert pocketfed.Predictor(stored / "forever").round == 1
     assert read_follow_up(pocketfed.Run(stored / "simulation")).unseen.summary.count > 0
+
+
+@pytest.mark.parametrize("stored", [STORED / "format-1"], indirect=True)
+def test_its_sweep_goes_on(stored):
+    folders = sorted((stored / "sweep").glob("learning_rate=*"))
+    before = [pocketfed.Run(folder).metrics() for folder in folders]
+    experiment = pocketfed.read_experiment(stored, {"training.rounds": 4, "training.target_accuracy": 0.999})
+    pocketfed.sweep(experiment, {"training.learning_rate": [0.1, 0.3]}, stored / "sweep", threads=1)
+    after = [pocketfed.Run(folder).metrics() for folder in folders]
+    assert [len(rounds) for rounds in after] == [4, 4]
+    assert [rounds[:3] for rounds in after] == before
