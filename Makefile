@@ -9,9 +9,10 @@ LAYERS := core runtime inputs federated broker edge_client models tff_pipeline
 demo: .venv/installed
 	$(BIN)/pocketfed demo
 
-test: .venv/installed-dev test-programs lint
+test: .venv/installed-dev
+	@$(MAKE) --no-print-directory -j2 test-programs lint
 	@$(BIN)/python -m compileall -q app $(LAYERS)
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 lint: links | .venv/installed-dev
 	$(BIN)/ruff check .

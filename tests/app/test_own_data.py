@@ -91,10 +91,11 @@ def test_a_device_that_has_no_model_says_so(tmp_path):
         predict(tmp_path, fleet="never joined")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("table", "label", "client", "target"),
     [
-        pytest.param("wisdm/wisdm.csv", "class", "user", 0.85, marks=pytest.mark.long),
+        ("wisdm/wisdm.csv", "class", "user", 0.85),
         ("penguins/penguins.csv", "species", None, 0.95),
     ],
 )

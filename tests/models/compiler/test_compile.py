@@ -67,6 +67,7 @@ def test_idle_steps_do_not_overflow_a_deep_normalised_model():
     assert_trains_like_keras(model, examples_for(model, 4))
 
 
+@pytest.mark.long
 def test_the_check_accepts_a_model_so_deep_that_rounding_changes_its_gradient():
     layers = [(L.Conv2D(16, 3, padding="same"), L.BatchNormalization(), L.ReLU()) for _ in range(12)]
     learner = learner_for(classifier((32, 32, 3), *sum(layers, ()), L.GlobalAvgPool2D()))
