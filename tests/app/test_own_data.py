@@ -80,6 +80,7 @@ def test_photos(tmp_path):
     assert (answer.label, answer.confidence) == ("red", answer.outputs.max())
 
 
+@pytest.mark.long
 def test_text(tmp_path):
     (tmp_path / "a.txt").write_text("abcabcabcabc\n" * 40)
     run = train(tmp_path, 6, data=tmp_path / "a.txt")

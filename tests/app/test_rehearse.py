@@ -43,7 +43,8 @@ def test_with_no_test_set_devices_score_the_model_on_rows_they_held_back(mosquit
     assert fleet[-1].spread.deviation > 0
 
 
-@pytest.mark.parametrize("operation", [pytest.param("simulate", marks=pytest.mark.long), "rehearse"])
+@pytest.mark.long
+@pytest.mark.parametrize("operation", ["simulate", "rehearse"])
 def test_full_mnist_reaches_97_percent_within_the_papers_87_rounds(
     shared_data, mosquitto, tmp_path, operation
 ):

@@ -56,6 +56,7 @@ def table(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
+@pytest.mark.long
 def test_a_sensor_log(follow, needs_mosquitto, capsys):
     follow(SIGNALS)
 

@@ -13,7 +13,6 @@ from pocketfed.cli.main import main
 
 GALLERY = Path(__file__).parents[2] / "examples" / "models"
 NAMES = sorted(path.stem for path in GALLERY.glob("*.toml"))
-QUICK = ("convnet",)
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +30,8 @@ def test_exports(gallery, name, tmp_path):
     assert (tmp_path / "plan" / "model.tflite").is_file()
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.long) for name in NAMES]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", NAMES)
 def test_learns(gallery, name, tmp_path):
     experiment = gallery / f"{name}.toml"
     assert main(["simulate", str(experiment), "--out", str(tmp_path / "run")]) == 0

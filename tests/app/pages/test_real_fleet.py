@@ -39,7 +39,8 @@ def test_a_fleet_that_loses_its_broker_and_its_coordinator(browser, mosquitto, c
     commands.start(*serve)
     wait_for(browser, "#connection", "Live")
     wait_for(browser, ".states", "1 online")
-    assert "\nshed    rejected" in status() and "\n부엌    online" in status()
+    wait_until(lambda: "\n부엌    online" in status())  # The file is written a moment after the page.
+    assert "\nshed    rejected" in status()
     assert texts(browser, "#devices tbody th") == ["shed", "부엌"]
     assert "does not fit" in texts(browser, "#devices tbody tr")[0]
     assert texts(browser, "#devices tbody td:last-child")[1] == "2"

@@ -86,7 +86,13 @@ def test_a_weight_without_axes():
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("2nn", 199_210), ("cnn", 1_663_370), ("cifar-cnn", 1_068_298), ("char-lstm", 865_042)]
+    ("name", "size"),
+    [
+        ("2nn", 199_210),
+        ("cnn", 1_663_370),
+        ("cifar-cnn", 1_068_298),
+        pytest.param("char-lstm", 865_042, marks=pytest.mark.long),
+    ],
 )
 def test_the_papers_models_pass_the_check(name, size):
     model = NAMED_MODELS[name]()
