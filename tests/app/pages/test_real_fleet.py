@@ -28,7 +28,7 @@ def test_a_fleet_that_loses_its_broker_and_its_coordinator(browser, mosquitto, c
     browser.get(url := f"http://{address}/")
     wait_for(browser, "#activity", "resting until devices have new data")
     wait_for(browser, "#devices", "does not fit")
-    assert re.search(r"2 rounds done; resting.*\nrelease \d, of round", status())
+    wait_until(lambda: re.search(r"2 rounds done; resting.*\nrelease \d, of round", status()))
     shed.kill()
 
     coordinator.send_signal(signal.SIGTERM)
@@ -48,5 +48,5 @@ def test_a_fleet_that_loses_its_broker_and_its_coordinator(browser, mosquitto, c
     mosquitto.kill()
     wait_for(browser, "#connection", "No contact with the broker")
     wait_for(browser, ".states", "1 unknown")
-    assert "waiting for the broker" in status()
+    wait_until(lambda: "waiting for the broker" in status())
     assert parsed(ask(url, "/metrics")[2])["broker_connected",] == 0
